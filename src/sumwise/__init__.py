@@ -1,0 +1,1 @@
+"""Probabilistic models that answer questions exactly."""

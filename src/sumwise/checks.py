@@ -1,0 +1,35 @@
+"""Checks on arguments and sizes, with messages that name the cause."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def whole_numbers(name: str, values: int | Sequence[int]) -> tuple[int, ...]:
+    """One positive whole number, or several, as a tuple."""
+    several = values if isinstance(values, Sequence) else [values]
+    if not several:
+        raise ValueError(f"{name} must not be empty")
+    return tuple(whole_number(name, value) for value in several)
+
+
+def fits_in_memory(what: str, size: int, advice: str) -> None:
+    """Refuses a job of `size` bytes that this machine has no room for."""
+    if size < 2**26:
+        return
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise ValueError(
+            f"{what} needs {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; {advice}"
+        )
