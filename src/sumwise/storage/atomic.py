@@ -1,0 +1,36 @@
+"""Replaces a file in one step, so that a failed write never harms the old one."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def check_writable(path: str | Path) -> None:
+    """Refuses, before any long work, a file name that could not be written afterwards."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it exists and is not an ordinary file")
+    folder = next(parent for parent in target.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"cannot write {path}: {folder} is not a folder that you can write to")
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """Yields a temporary name with the same suffix, and renames it to `path` on success."""
+    check_writable(path)
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".partial-{secrets.token_hex(6)}{target.suffix}")
+    try:
+        temporary.touch()
+        mode = (target if target.exists() else temporary).stat().st_mode
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.chmod(mode)  # some writers swap in a private file of their own
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""Tensors and a JSON description, to one safetensors file and back."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from sumwise.storage.atomic import replacing
+
+
+def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    """The CRC-32 of the text, then of each tensor's bytes in order of name."""
+    total = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        flat = tensors[name].detach().cpu().contiguous().view(-1)
+        if len(flat):
+            total = zlib.crc32(flat.view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
+
+
+def write(
+    path: str | Path, kind: str, version: int, tensors: Mapping[str, Tensor], description: Any
+) -> None:
+    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(description, separators=(",", ":"))
+    metadata = {
+        "format": f"sumwise {kind}",
+        "version": str(version),
+        "description": text,
+        "crc32": checksum(on_host, text),
+    }
+    with replacing(path) as temporary:
+        try:
+            safetensors.torch.save_file(on_host, temporary, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+
+
+def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], Any]:
+    """What `write` wrote. The tensors are mapped from the file: copy what must outlive it."""
+    if not Path(path).is_file():
+        raise ValueError(f"there is no {kind} file at {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"sumwise {kind}":
+                raise ValueError(f"{path} is not a sumwise {kind} file")
+            if metadata.get("version") != str(version):
+                raise ValueError(
+                    f"{path} has format version {metadata.get('version')} and this sumwise reads "
+                    f"version {version}; upgrade sumwise"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is damaged or is not a sumwise {kind} file ({error})") from error
+    text = metadata.get("description", "")
+    if metadata.get("crc32") != checksum(tensors, text):
+        raise ValueError(f"{path} is damaged: its contents do not match its checksum")
+    return tensors, json.loads(text)
