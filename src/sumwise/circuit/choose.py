@@ -1,0 +1,139 @@
+"""The third walk: from the root down, choose one tree of units for each draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sumwise.circuit.engine import Engine
+from sumwise.kernels.plan import ROOT, SUMS, Layer
+from sumwise.kernels.walk import Walk
+from sumwise.kernels.weights import normalised
+
+UNUSED = -1
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Fills in the `hidden` variables of [draws, variables], touching only the chosen weights.
+
+    Draw d is conditioned on row `rows[d]` of `walk`, or on nothing where there is no walk.
+    `greedy` takes the likeliest input of every sum, and `peaks` the mode of every leaf.
+    """
+
+    engine: Engine
+    hidden: Tensor
+    walk: Walk | None
+    rows: Tensor
+    greedy: bool = False
+    peaks: bool = False
+    generator: torch.Generator | None = None
+
+    @torch.no_grad()
+    def fill(self) -> Tensor:
+        """[draws, variables], wide, and zero where not hidden."""
+        engine, draws = self.engine, len(self.hidden)
+        plan = engine.plan
+        units = torch.full((plan.regions, draws), UNUSED, device=engine.device)
+        needed = self._needed()
+        root = torch.full_like(self.rows, plan.regions - 1)
+        evidence = self.walk.region_logs(root, self.rows) if self.walk else None
+        units[-1] = self._pick(engine.stacks[ROOT][0].expand(draws, -1), evidence)
+        for layer in reversed(plan.layers):
+            regions = engine.index(layer.regions)
+            width = max(plan.shapes[SUMS][2], layer.partitions.shape[1])
+            for places, draw in self._blocks((units[regions] != UNUSED) & needed[regions], width):
+                self._split(layer, units, places, draw)
+        values = torch.zeros(plan.variables, draws, dtype=engine.wide, device=engine.device)
+        for family, leaf in engine.families:
+            variables, chosen = engine.index(family.variables), units[engine.index(family.regions)]
+            stack = engine.stacks[family.stack]
+            peaks = leaf.mode(engine.leaf_parameters(family)) if self.peaks else None
+            live = (chosen != UNUSED) & self.hidden.T[variables]
+            for inputs, draw in self._blocks(live, leaf.size):
+                unit = chosen[inputs, draw]
+                if peaks is not None:
+                    value = peaks[inputs, unit]
+                elif family.is_table:
+                    value = self._pick(_lines(stack, inputs, unit), None)
+                else:
+                    parameters = _lines(stack, inputs, unit).to(engine.wide)
+                    value = leaf.distribution(parameters).sample().clamp(*leaf.bounds)
+                values[variables[inputs], draw] = value.to(values.dtype)
+        return values.T
+
+    def _needed(self) -> Tensor:
+        """[regions, draws]: whether the region has anything to fill in."""
+        plan, index = self.engine.plan, self.engine.index
+        needed = self.hidden.new_zeros(plan.regions, len(self.hidden))
+        needed.index_add_(0, index(plan.input_region), self.hidden.T[index(plan.input_variable)])
+        for layer in plan.layers:
+            left, right = index(plan.parts[layer.partitions[:, 0]]).T
+            needed[index(layer.regions)] = needed[left] | needed[right]
+        return needed
+
+    def _blocks(self, live: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
+        size = max(1, (2**19 if live.is_cpu else 2**25) // width)
+        places, draws = live.nonzero(as_tuple=True)
+        for start in range(0, len(places), size):
+            yield places[start : start + size], draws[start : start + size]
+
+    def _split(self, layer: Layer, units: Tensor, places: Tensor, draw: Tensor) -> None:
+        """From each region's unit, chooses a partition and a unit in both of its parts."""
+        engine, walk, rows = self.engine, self.walk, self.rows[draw]
+        plan, sums = engine.plan, engine.stacks[SUMS]
+        unit = units[engine.index(layer.regions)[places], draw]
+        partitions = engine.index(layer.partitions)[places]
+        partition = partitions[:, 0]
+        if layer.mixing_stack:
+            matrices = engine.index(layer.mixing_places)[places]
+            evidence = walk.partition_logs(partitions, unit, rows) if walk else None
+            logits = _lines(engine.stacks[layer.mixing_stack], matrices, unit)
+            partition = partition + self._pick(logits, evidence)
+        left, right = engine.index(plan.parts)[partition].T
+        a = walk.region_logs(left, rows) if walk else None
+        b = walk.region_logs(right, rows) if walk else None
+        if plan.tucker:
+            pairs = None if a is None or b is None else (a[:, :, None] + b[:, None]).flatten(1)
+            pair = self._pick(_lines(sums, partition, unit), pairs)
+            units[left, draw], units[right, draw] = pair // plan.units, pair % plan.units
+        else:
+            units[left, draw] = self._pick(_lines(sums, 2 * partition, unit), a)
+            units[right, draw] = self._pick(_lines(sums, 2 * partition + 1, unit), b)
+
+    def _pick(self, logits: Tensor, evidence: Tensor | None) -> Tensor:
+        """One input of each line, by its weight times its exp(evidence)."""
+        floor = self.engine.plan.floor
+        if evidence is None:
+            odds = normalised(logits, floor)
+        elif floor:  # the floor keeps the best input's odds in range
+            odds = normalised(logits, floor).mul_(evidence.softmax(1))
+        else:
+            odds = (logits + evidence).softmax(1)
+        if self.greedy:
+            return odds.argmax(1)
+        if (
+            odds.shape[1] >= 256 and odds.shape[1] % 32 == 0
+        ):  # two short running sums beat a long one
+            groups = odds.unflatten(1, (-1, 32))
+            group = self._draw(groups.sum(2))
+            lines = torch.arange(len(group), device=group.device)
+            return group * 32 + self._draw(_lines(groups, lines, group))
+        return self._draw(odds)
+
+    def _draw(self, odds: Tensor) -> Tensor:
+        running = odds.cumsum(1)
+        # In (0, 1], so that an input with no weight is never reached.
+        uniform = 1 - torch.rand(len(odds), 1, device=odds.device, generator=self.generator)
+        return torch.searchsorted(running, uniform * running[:, -1:])[:, 0].clamp_(
+            max=odds.shape[1] - 1
+        )
+
+
+def draws_at_once(engine: Engine) -> int:
+    return max(1, 2**23 // (engine.plan.regions + len(engine.plan.input_variable)))
+
+
+def _lines(stack: Tensor, matrices: Tensor, units: Tensor) -> Tensor:
+    return stack.flatten(0, 1).index_select(0, matrices * stack.shape[1] + units)

@@ -1,0 +1,79 @@
+"""Checks a user's rows and masks, and flattens them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumwise.circuit.engine import Engine
+
+
+def as_tensor(x: Any, name: str) -> Tensor:
+    if isinstance(x, Tensor):
+        if x.is_complex():
+            raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
+        return x
+    array = np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, not {array.dtype}")
+    if np.ma.is_masked(x):
+        array = x.astype(np.float64).filled(np.nan)
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def checked(engine: Engine, x: Any, observed: Any = None, name: str = "x") -> tuple[Tensor, Tensor]:
+    """The values and the mask of what is observed, both [rows, variables]."""
+    values = as_tensor(x, name)
+    if values.shape[1:] != engine.shape:
+        wanted = ", ".join(map(str, ("rows", *engine.shape)))
+        raise ValueError(f"{name} has shape {list(values.shape)}, but the model takes [{wanted}]")
+    if values.dtype == torch.bool:
+        values = values.to(torch.uint8)
+    elif values.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot compare these
+        values = values.long()
+    elif values.dtype == torch.float64:
+        values = values.to(engine.wide)
+    values = values.to(engine.device)
+    mask = broadcast_mask(observed, values)
+    if values.is_floating_point():
+        mask = mask & ~values.isnan()
+    flat = len(values), engine.plan.variables
+    values, mask = values.reshape(flat), mask.reshape(flat)
+    _check_support(engine, values.detach(), mask, name)
+    return values, mask
+
+
+def broadcast_mask(observed: Any, values: Tensor) -> Tensor:
+    mask = as_tensor(True if observed is None else observed, "observed")
+    if mask.dtype != torch.bool:
+        raise TypeError(f"observed must be boolean, True where a value is known, not {mask.dtype}")
+    try:
+        return mask.to(values.device).expand(values.shape)
+    except RuntimeError:
+        raise ValueError(
+            f"observed has shape {list(mask.shape)}, which does not broadcast to "
+            f"{list(values.shape)}"
+        ) from None
+
+
+def _check_support(engine: Engine, values: Tensor, observed: Tensor, name: str) -> None:
+    if not len(values):
+        return
+    if not values.is_floating_point():
+        extremes = torch.stack(values.aminmax()).to(engine.wide)
+        if all(leaf.contains(extremes).all() for leaf in engine.leaves):
+            return
+    step = max(1, 2**20 // engine.plan.variables)
+    for family, leaf in engine.families:
+        variables = engine.index(np.unique(family.variables))
+        for start in range(0, len(values), step):
+            block = values[start : start + step, variables].to(engine.wide)
+            wrong = observed[start : start + step, variables] & ~leaf.contains(block)
+            if wrong.any():
+                row, column = wrong.nonzero()[0].tolist()
+                place = (start + row, *np.unravel_index(int(variables[column]), engine.shape))
+                raise ValueError(
+                    f"{name}[{', '.join(map(str, place))}] is {float(block[row, column]):.7g}, but "
+                    f"{leaf} takes only {leaf.describe_support()}"
+                )

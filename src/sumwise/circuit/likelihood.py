@@ -1,0 +1,61 @@
+"""Log-probabilities that autograd can differentiate."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from sumwise.circuit.engine import Engine, conditional, conditional_seeds
+from sumwise.kernels.sinks import Gradient
+from sumwise.kernels.weights import zeros_like
+
+
+def log_probability(engine: Engine, values: Tensor, views: Tensor) -> Tensor:
+    """[rows], wide: the log-probability of the first view, given the second if there is one."""
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (values, *engine.stacks))
+    return _LogProbability.apply(engine, tracked, views, values, *engine.stacks)
+
+
+class _LogProbability(torch.autograd.Function):
+    """Keeps at most one chunk's walk, and walks again for the rest, so memory stays bounded."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, engine: Engine, tracked: bool, views: Tensor, values: Tensor, *stacks: Tensor
+    ) -> Tensor:
+        keep = tracked and len(list(engine.chunks(len(values), len(views), True))) == 1
+        result = torch.empty(len(values), dtype=engine.wide, device=engine.device)
+        for rows in engine.chunks(len(values), len(views), keep):
+            walk = engine.upward(values[rows], views[:, rows], keep)
+            result[rows] = conditional(walk.log_values, rows.start)
+        ctx.engine, ctx.walk = engine, walk if keep else None
+        ctx.save_for_backward(views, values, *stacks)
+        return result
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        views, *inputs = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[3:]
+        totals = [zeros_like(t) if want else None for t, want in zip(inputs, wanted, strict=True)]
+        values, *stacks = (
+            t.detach().requires_grad_(want) for t, want in zip(inputs, wanted, strict=True)
+        )
+        engine = replace(ctx.engine, stacks=tuple(stacks))
+        sinks = {at: Gradient(total) for at, total in enumerate(totals[1:]) if total is not None}
+        walk, ctx.walk = ctx.walk, None
+        for rows in engine.chunks(len(values), len(views), True):
+            if walk is None or not walk.intact:
+                walk = engine.upward(values[rows], views[:, rows], True)
+            flows, walk = walk.downward(conditional_seeds(slopes[rows], len(views)), sinks), None
+            with torch.enable_grad():
+                for family, leaf in engine.formula_families:
+                    logs = engine.log_densities(family, leaf, values[rows], views[0, rows])
+                    if logs.requires_grad:
+                        logs.backward(flows[family.stack].to(logs))
+        for total, tensor in zip(totals, (values, *stacks), strict=True):
+            if total is not None and tensor.grad is not None:
+                total += tensor.grad
+        return None, None, None, *totals

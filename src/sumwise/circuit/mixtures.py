@@ -1,0 +1,105 @@
+"""Each variable's posterior is a mixture of its leaf units, weighted by their flows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumwise.circuit.engine import Engine
+from sumwise.kernels.plan import Family
+from sumwise.kernels.weights import RULED_OUT
+from sumwise.leaves import Leaf
+
+MOST_LISTED_VALUES = 2**12
+BLOCK = 2**20  # elements
+
+
+@dataclass(frozen=True)
+class Mixtures:
+    """Some variables of one family. Results are [variables, rows]."""
+
+    leaf: Leaf
+    variables: Tensor
+    parameters: Tensor  # [variables, components, size]
+    weights: Tensor  # [variables, components, rows]
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        means, variances = self.leaf.moments(self.parameters)
+        mean = (means[:, None] @ self.weights)[:, 0]
+        spread = (means[:, :, None] - mean[:, None]).square_().add_(variances[:, :, None])
+        return mean, spread.mul_(self.weights).sum(1)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        inside = self.leaf.contains(x)
+        logs = self.leaf.log_prob(self.parameters, self.leaf.filled(x, inside))
+        total = (logs + self.weights.log()).logsumexp(1)
+        return total.masked_fill(~inside | (total < RULED_OUT), -torch.inf)
+
+    def table(self) -> Tensor:
+        """[variables, rows, values]: the probability of each value from 0 up."""
+        values = torch.arange(int(self.leaf.bounds[1]) + 1, device=self.weights.device)
+        listed = values.to(self.weights.dtype).expand(len(self.weights), -1)
+        return self.weights.mT @ self.leaf.log_prob(self.parameters, listed).exp()
+
+    def sample(self) -> Tensor:
+        odds = self.weights.mT
+        components = torch.multinomial(odds.flatten(0, 1), 1).view(*odds.shape[:2], 1)
+        chosen = self.parameters.take_along_dim(components, 1)
+        return self.leaf.distribution(chosen).sample().to(odds.dtype).clamp(*self.leaf.bounds)
+
+    def mode(self) -> Tensor:
+        """Exact where the values can be listed; else the best unit's mode, climbed to its peak."""
+        if is_listed(self.leaf) and self.leaf.bounds[1] < MOST_LISTED_VALUES:
+            return self.table().argmax(2).to(self.weights.dtype)
+        peaks = self.leaf.mode(self.parameters)
+        heights = self.weights.mT @ self.leaf.log_prob(self.parameters, peaks).exp()
+        best = peaks.gather(1, heights.argmax(2))
+        height, stride = self.log_prob(best), self.moments()[1].sqrt()
+        for _ in range(16):
+            stride = stride / 2
+            for sign in (1, -1):
+                trial = best + sign * (stride.ceil() if self.leaf.discrete else stride)
+                trial_height = self.log_prob(trial)
+                best = torch.where(trial_height > height, trial, best)
+                height = torch.maximum(height, trial_height)
+        return best
+
+    def without_own_value(self, x: Tensor) -> "Mixtures":
+        """From flows with `x` observed, each variable's mixture given all the others."""
+        logs = self.weights.log() - self.leaf.log_prob(self.parameters, x)
+        weights = logs.nan_to_num(nan=-torch.inf).softmax(1)
+        return Mixtures(self.leaf, self.variables, self.parameters, weights)
+
+
+def is_listed(leaf: Leaf) -> bool:
+    return leaf.discrete and leaf.bounds[0] >= 0 and leaf.bounds[1] < torch.inf
+
+
+def mixtures(engine: Engine, flows: dict[int, Tensor], wanted: Tensor) -> Iterator[Mixtures]:
+    """The mixtures of the `wanted` variables, in blocks that fit the cache."""
+    is_wanted = wanted.cpu().numpy()
+    for family, leaf in engine.families:
+        flow = flows[family.stack]
+        _, units, rows = flow.shape
+        for variables, inputs in _by_input_count(family, is_wanted):
+            cost = inputs.shape[1] * units * (rows + leaf.size + units) + rows * leaf.size
+            size = max(1, BLOCK // cost)
+            for start in range(0, len(variables), size):
+                block = engine.index(inputs[start : start + size])
+                weights = flow[block].flatten(1, 2).to(engine.wide)
+                yield Mixtures(
+                    leaf,
+                    engine.index(variables[start : start + size]),
+                    engine.leaf_parameters(family, block).flatten(1, 2),
+                    weights.div_(weights.sum(1, keepdim=True)),
+                )
+
+
+def _by_input_count(family: Family, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Variables that are in equally many leaf regions, and their [variables, count] inputs."""
+    variables, first, counts = np.unique(family.variables, return_index=True, return_counts=True)
+    for count in np.unique(counts):
+        chosen = (counts == count) & wanted[variables]
+        yield variables[chosen], first[chosen, None] + np.arange(count)

@@ -1,0 +1,195 @@
+"""The Einsum Network."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sumwise.checks import fits_in_memory, whole_number
+from sumwise.circuit.choose import Chooser, draws_at_once
+from sumwise.circuit.engine import Engine
+from sumwise.circuit.initial import centre_leaves, standard_normal
+from sumwise.circuit.inputs import checked
+from sumwise.circuit.likelihood import log_probability
+from sumwise.circuit.posterior import Posterior, value_dtype
+from sumwise.kernels.plan import Plan
+from sumwise.kernels.weights import FLOOR, zeros_like
+from sumwise.leaves import Categorical, Leaf
+from sumwise.storage import tensors
+from sumwise.structures import RegionGraph
+
+FORMAT_VERSION = 1
+LAYERS = ("tucker", "cp")
+
+
+class Circuit(nn.Module):
+    """A smooth and decomposable probabilistic circuit, with `units` distributions in each region.
+
+    `leaves` is one family, or one for each variable. A "tucker" layer mixes all products of two
+    regions' units; a "cp" layer mixes each region's units and multiplies them pair by pair. A
+    region with several partitions mixes those, and the root's units are mixed last.
+
+    Weights are softmaxes over the last axis of `root`, `sums` and `mixing`, with a floor of 1e-10.
+    `exact_zeros` drops the floor, so that a logit of -inf rules an input out; such a model is
+    evaluated in log space, which is slower.
+
+    >>> import sumwise as sw
+    >>> model = sw.Circuit(sw.structures.chain(3), sw.leaves.Bernoulli(), units=4)
+    >>> model.log_prob(model.sample(5)).shape
+    torch.Size([5])
+    """
+
+    def __init__(
+        self,
+        structure: RegionGraph,
+        leaves: Leaf | Sequence[Leaf],
+        units: int = 32,
+        layer: str = "tucker",
+        *,
+        exact_zeros: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(structure, RegionGraph):
+            raise TypeError(f"structure must be a RegionGraph, not {type(structure).__name__}")
+        if layer not in LAYERS:
+            raise ValueError(f"layer must be 'tucker' or 'cp', not {layer!r}")
+        self.structure, self.layer, self.exact_zeros = structure, layer, bool(exact_zeros)
+        self.units = whole_number("units", units)
+        self.leaves = _one_per_variable(leaves, structure.variables)
+        self.metadata: dict[str, Any] = {}  # saved with the model, as JSON
+        numbers = {leaf: number for number, leaf in enumerate(dict.fromkeys(self.leaves))}
+        self._families = tuple(numbers)
+        self._plan = plan = Plan(
+            structure,
+            [numbers[leaf] for leaf in self.leaves],
+            [type(leaf) is Categorical for leaf in numbers],
+            self.units,
+            tucker=layer == "tucker",
+            floor=0.0 if exact_zeros else FLOOR,
+        )
+        shapes = plan.shapes + [
+            (len(family.variables), self.units, leaf.size)
+            for family, leaf in zip(plan.families, numbers, strict=True)
+        ]
+        dtype, device = torch.get_default_dtype(), torch.get_default_device()
+        if device.type == "cpu":
+            count = sum(map(math.prod, shapes))
+            what = f"a model of {count:,} parameters"
+            fits_in_memory(what, count * dtype.itemsize, "use fewer units or a smaller structure")
+        root, sums, *rest = (standard_normal(shape, dtype, device) for shape in shapes)
+        mixing, noises = rest[: -len(numbers)], rest[-len(numbers) :]
+        self.root, self.sums = nn.Parameter(root), nn.Parameter(sums)
+        self.mixing = nn.ParameterList(mixing)
+        self.leaf_parameters = nn.ParameterList(
+            leaf.initial(noise) for leaf, noise in zip(numbers, noises, strict=True)
+        )
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size(self.structure.shape)
+
+    @property
+    def engine(self) -> Engine:
+        """The inner workings, for the trainer and the objectives."""
+        stacks = (self.root, self.sums, *self.mixing, *self.leaf_parameters)
+        if len({(stack.dtype, stack.device) for stack in stacks}) > 1:
+            raise ValueError("the model's parameters must all have one dtype and one device")
+        if self.root.dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"a circuit's parameters are float32 or float64, not {self.root.dtype}")
+        return Engine(self._plan, self.structure.shape, self._families, stacks)
+
+    def log_prob(self, x: Any, observed: Any = None) -> Tensor:
+        """[rows], in nats. What is NaN, or False in `observed`, is summed out. Differentiable."""
+        engine = self.engine
+        values, mask = checked(engine, x, observed)
+        return log_probability(engine, values, mask[None]).to(engine.dtype)
+
+    def forward(self, x: Any, observed: Any = None) -> Tensor:
+        return self.log_prob(x, observed)
+
+    def given(self, x: Any, observed: Any = None) -> Posterior:
+        """The distribution of each row's hidden part: what is NaN, or False in `observed`."""
+        engine = self.engine
+        return Posterior(engine, *checked(engine, x, observed))
+
+    def sample(self, n: int = 1) -> Tensor:
+        """[n, *shape] exact draws, from torch's global generator."""
+        engine, n = self.engine, whole_number("the number of samples", n, least=0)
+        dtype, variables = value_dtype(engine), self.structure.variables
+        fits_in_memory(f"{n:,} samples", n * variables * dtype.itemsize, "draw fewer at a time")
+        result = torch.empty(n, variables, dtype=dtype, device=engine.device)
+        for block in result.split(draws_at_once(engine)):
+            rows = torch.arange(len(block), device=engine.device)
+            block.copy_(
+                Chooser(engine, torch.ones_like(block, dtype=torch.bool), None, rows).fill()
+            )
+        return result.view(n, *self.event_shape)
+
+    def centre_on(self, x: Any, observed: Any = None) -> "Circuit":
+        """Starts the leaves among the data, which helps when it is far from 0 or not of scale 1."""
+        engine = self.engine
+        values, mask = checked(engine, x, observed)
+        if len(values):
+            centre_leaves(engine, values, mask)
+        return self
+
+    def save(self, path: str | Path) -> None:
+        """Writes one safetensors file, whole or not at all."""
+        self.save_with(path, self.state_dict())
+
+    def save_with(self, path: str | Path, state: dict[str, Tensor]) -> None:
+        """Saves this model as it would be with the parameters in `state`."""
+        description = {**self.describe(), "metadata": self.metadata}
+        tensors.write(path, "model", FORMAT_VERSION, state, description)
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but the parameters, as JSON."""
+        numbers = {leaf: number for number, leaf in enumerate(self._families)}
+        return {
+            "structure": vars(self.structure),
+            "families": [leaf.to_json() for leaf in numbers],
+            "family_of_variable": [numbers[leaf] for leaf in self.leaves],
+            "units": self.units,
+            "layer": self.layer,
+            "exact_zeros": self.exact_zeros,
+        }
+
+    def extra_repr(self) -> str:
+        return f"{self.structure}, {list(self._families)}, units={self.units}, layer={self.layer!r}"
+
+
+def load(path: str | Path, device: str | torch.device = "cpu") -> Circuit:
+    """Opens a saved model. It needs nothing but the file, and runs no code from it."""
+    state, saved = tensors.read(path, "model", FORMAT_VERSION)
+    size = sum(tensor.nbytes for tensor in state.values())
+    fits_in_memory(f"the model in {path}", size, "free some, or use a larger machine")
+    try:
+        families = [Leaf.from_json(family) for family in saved["families"]]
+        with torch.device("meta"):  # nothing is allocated for sizes that the file only claims
+            model = Circuit(
+                RegionGraph(**saved["structure"]),
+                [families[number] for number in saved["family_of_variable"]],
+                saved["units"],
+                saved["layer"],
+                exact_zeros=saved["exact_zeros"],
+            )
+        own = {name: zeros_like(tensor).copy_(tensor) for name, tensor in state.items()}
+        model.load_state_dict(own, assign=True)
+        model.metadata = dict(saved["metadata"])
+    except ValueError as error:
+        raise ValueError(f"cannot open {path}: {error}") from error
+    except (LookupError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged: its description does not fit its weights") from error
+    return model.to(device)
+
+
+def _one_per_variable(leaves: Leaf | Sequence[Leaf], variables: int) -> tuple[Leaf, ...]:
+    listed = tuple(leaves) if isinstance(leaves, Sequence) else (leaves,) * variables
+    if not all(isinstance(leaf, Leaf) for leaf in listed):
+        raise TypeError("leaves must be a family such as sw.leaves.Gaussian(), or a list of them")
+    if len(listed) != variables:
+        raise ValueError(f"there are {len(listed)} leaves for {variables} variables")
+    return listed

@@ -1,0 +1,151 @@
+"""A circuit given evidence."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from sumwise.checks import fits_in_memory, whole_number
+from sumwise.circuit import mode
+from sumwise.circuit.choose import Chooser, draws_at_once
+from sumwise.circuit.engine import Engine, refuse_impossible
+from sumwise.circuit.inputs import as_tensor, checked
+from sumwise.circuit.likelihood import log_probability
+from sumwise.circuit.marginals import Marginals
+from sumwise.kernels.walk import Walk
+
+
+class Posterior(Distribution):
+    """The distribution of each row's hidden part given its observed part.
+
+    Its batch shape is [rows], and its events are whole rows: observed entries come back
+    untouched. It reads the model's parameters when asked, so make a new one after training.
+    """
+
+    arg_constraints = {}  # noqa: RUF012
+
+    def __init__(self, engine: Engine, values: Tensor, observed: Tensor) -> None:
+        dtype = torch.promote_types(values.dtype, value_dtype(engine))
+        self._engine, self._observed = engine, observed.clone()
+        self._values = torch.where(observed, values.detach().to(dtype), 0)
+        super().__init__(torch.Size([len(values)]), torch.Size(engine.shape), validate_args=False)
+        if not engine.plan.floor:
+            for _ in self._walks(keep=False):
+                pass
+
+    def log_prob(self, value: Any) -> Tensor:
+        """log p(hidden part of `value` | observed part). A NaN is summed out."""
+        value = as_tensor(value, "value").to(self._engine.device)
+        try:
+            if value.shape[-len(self.event_shape) :] != self.event_shape:
+                raise RuntimeError
+            shape = torch.broadcast_shapes(value.shape, self._extended_shape())
+        except RuntimeError:
+            wanted = list(self._extended_shape())
+            raise ValueError(f"value has shape {list(value.shape)}, not [..., {wanted}]") from None
+        batch = shape[: -len(self.event_shape)]
+        flat = (batch.numel(), *self.event_shape)
+        known, given = (
+            tensor.view(self._extended_shape()).expand(shape).reshape(flat)
+            for tensor in (self._values, self._observed)
+        )
+        joined = torch.where(given, known, value.expand(shape).reshape(flat))
+        values, observed = checked(self._engine, joined, name="value")
+        views = torch.stack([observed, given.view_as(observed)])
+        return log_probability(self._engine, values, views).to(self._engine.dtype).view(batch)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        """Exact draws, [*sample_shape, rows, *shape]."""
+        if isinstance(sample_shape, int):
+            sample_shape = (sample_shape,)
+        count = torch.Size(whole_number("a sample size", n, 0) for n in sample_shape).numel()
+        size = count * self._values.numel() * self._values.itemsize
+        fits_in_memory(f"{count:,} samples of each row", size, "draw fewer at a time")
+        result = self._values.repeat(count, 1, 1)
+        for rows, walk in self._walks(keep=True):
+            hidden = ~self._observed[rows]
+            total, step = count * len(hidden), draws_at_once(self._engine)
+            for start in range(0, total, step):
+                draws = torch.arange(start, min(start + step, total), device=hidden.device)
+                copy, row = draws // len(hidden), draws % len(hidden)
+                filled = Chooser(self._engine, hidden[row], walk, row).fill().to(result.dtype)
+                result[copy, rows.start + row] = torch.where(
+                    hidden[row], filled, self._values[rows][row]
+                )
+        return result.view(self._extended_shape(sample_shape))
+
+    def marginals(self) -> Marginals:
+        """Every variable's own posterior, from one pass up and down."""
+        engine, count = self._engine, len(self._values)
+        size = count * len(engine.plan.input_variable) * engine.plan.units * engine.dtype.itemsize
+        fits_in_memory("the marginals", size, "ask about fewer rows at a time")
+        flows = {
+            family.stack: engine.stacks[0].new_empty(
+                len(family.variables), engine.plan.units, count
+            )
+            for family in engine.plan.families
+        }
+        for rows, walk in self._walks(keep=True):
+            for stack, flow in engine.input_flows(walk).items():
+                flows[stack][:, :, rows] = flow
+        return Marginals(engine, self._values, self._observed, flows)
+
+    @property
+    def mean(self) -> Tensor:
+        """Exact."""
+        return self._moments[0].clone()
+
+    @property
+    def variance(self) -> Tensor:
+        """Exact, and zero where observed."""
+        return self._moments[1].clone()
+
+    @property
+    def mode(self) -> Tensor:
+        """Approximate: `find_mode()`."""
+        return self.find_mode()
+
+    @torch.no_grad()
+    def find_mode(self, starts: int | None = None, rounds: int | None = None) -> Tensor:
+        """Searches for each row's likeliest completion, which is NP-hard to find for sure.
+
+        It climbs for up to `rounds` passes from each of `starts` decodings, the first greedy. By
+        default a small model is searched widely, and a large one is only decoded.
+        """
+        usual_starts, usual_rounds = mode.default_effort(self._engine)
+        starts = usual_starts if starts is None else whole_number("starts", starts)
+        hidden = (~self._observed).sum(1)
+        if rounds is None:
+            limits = torch.where(hidden <= mode.FEW_HIDDEN, max(usual_rounds, 4), usual_rounds)
+        else:
+            limits = torch.full_like(hidden, whole_number("rounds", rounds, 0))
+        result = self._values.clone()
+        for rows, walk in self._walks(keep=True, copies=starts):
+            values, observed = self._values[rows], self._observed[rows]
+            best = mode.search(self._engine, values, observed, walk, starts, limits[rows])
+            result[rows] = torch.where(observed, values, best.to(result.dtype))
+        return result.view(self._extended_shape())
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        engine = self._engine
+        dtype = torch.promote_types(self._values.dtype, engine.dtype)
+        mean, variance = self._values.new_empty(2, *self._extended_shape(), dtype=dtype)
+        for rows, walk in self._walks(keep=True):
+            flows = engine.input_flows(walk)
+            chunk = Marginals(engine, self._values[rows], self._observed[rows], flows)
+            mean[rows], variance[rows] = chunk.moments()
+        return mean, variance
+
+    def _walks(self, keep: bool, copies: int = 1) -> Iterator[tuple[slice, Walk]]:
+        for rows in self._engine.chunks(len(self._values), copies, keep):
+            walk = self._engine.upward(self._values[rows], self._observed[None, rows], keep)
+            refuse_impossible(walk.log_values[0], rows.start)
+            yield rows, walk
+
+
+def value_dtype(engine: Engine) -> torch.dtype:
+    return torch.int64 if all(leaf.discrete for leaf in engine.leaves) else engine.dtype

@@ -1,0 +1,140 @@
+"""Leaf regions, upward and downward."""
+
+from sumwise.kernels.cpu.job import (
+    Job,
+    line_length,
+    matrices,
+    scale_line,
+    spare_slots,
+    tile_start,
+    value_slot,
+    views_of,
+)
+from sumwise.kernels.cpu.records import as_doubles
+from sumwise.kernels.cpu.scaling import rescale
+from sumwise.kernels.cpu.simd import (
+    LANES,
+    Pointer,
+    exp,
+    gather,
+    kernel,
+    larger,
+    load,
+    log,
+    narrow,
+    splat,
+    splat_wide,
+    store,
+    widen,
+)
+from sumwise.kernels.cpu.softmax import clear, drain, normalise
+from sumwise.kernels.walk import UNOBSERVED
+from sumwise.kernels.weights import LOG_ZERO
+
+
+@kernel
+def input_codes(job: Job, view: int, number: int) -> Pointer:
+    return job.codes + (view * job.variables + job.input_variable[number]) * job.padded_rows
+
+
+@kernel
+def leaf_upward(job: Job, scratch: Pointer, region: int) -> None:
+    first = job.first_input[region]
+    if job.first_input[region + 1] == first + 1 and (job.stacks + job.input_stack[first]).inputs:
+        _look_up(job, scratch, region)
+    else:
+        _add_logs(job, scratch, region)
+
+
+@kernel
+def _look_up(job: Job, scratch: Pointer, region: int) -> None:
+    """A lone table's entries have the floor, so they need no logarithm."""
+    number, units, tile = job.first_input[region], job.units, job.tile
+    stack, table = job.stacks + job.input_stack[number], matrices(job, scratch)[0]
+    length = line_length(stack.inputs)
+    normalise(table, stack, job.input_place[number], units)
+    for unit in range(units):
+        table[unit * length + UNOBSERVED] = 1.0
+    for view in range(views_of(job, region)):
+        for start in range(0, job.padded_rows, tile):
+            values = value_slot(job, view, region) + tile_start(job, start)
+            for row in range(0, min(tile, job.padded_rows - start), LANES):
+                codes, top = input_codes(job, view, number) + start + row, splat(0)
+                for unit in range(units):
+                    found = gather(table + unit * length, codes)
+                    store(values, unit * tile + row, found)
+                    top = larger(top, found)
+                scale = scale_line(job, view, region) + start + row
+                rescale(job, values + row, top, splat_wide(0), scale)
+
+
+@kernel
+def _add_logs(job: Job, scratch: Pointer, region: int) -> None:
+    """A product of leaves has no floor: a unit far behind may still catch up."""
+    units, tile, rows, views = job.units, job.tile, job.padded_rows, views_of(job, region)
+    logs, table = as_doubles(spare_slots(job, scratch)), matrices(job, scratch)[0]
+    clear(spare_slots(job, scratch), 2 * views * units * rows)
+    for number in range(job.first_input[region], job.first_input[region + 1]):
+        stack, place = job.stacks + job.input_stack[number], job.input_place[number]
+        if stack.inputs:
+            normalise(table, stack, place, units)
+        for unit in range(units):
+            line = table + unit * line_length(stack.inputs)
+            if stack.inputs:
+                line[UNOBSERVED] = 0.0
+                for at in range(0, stack.inputs, LANES):
+                    store(line, at, log(load(line, at)))
+            for view in range(views):
+                codes, total = input_codes(job, view, number), logs + (view * units + unit) * rows
+                if stack.inputs:
+                    for row in range(0, rows, LANES):
+                        store(total, row, load(total, row) + widen(gather(line, codes + row)))
+                else:
+                    densities = stack.log_densities + (place * units + unit) * job.rows
+                    for row in range(job.rows):
+                        total[row] += 0.0 if codes[row] == UNOBSERVED else densities[row]
+    for view in range(views):
+        for start in range(0, rows, tile):
+            values = value_slot(job, view, region) + tile_start(job, start)
+            for row in range(0, min(tile, rows - start), LANES):
+                column, top = logs + view * units * rows + start + row, splat_wide(LOG_ZERO)
+                for unit in range(units):
+                    top = larger(top, load(column, unit * rows))
+                for unit in range(units):
+                    below = larger(LOG_ZERO, load(column, unit * rows)) - top
+                    store(values, unit * tile + row, exp(narrow(below)))
+                store(scale_line(job, view, region), start + row, top)
+
+
+@kernel
+def leaf_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer) -> None:
+    units, tile, views = job.units, job.tile, views_of(job, region)
+    for view in range(views):
+        flows, values = derivatives + view * job.slot_size, value_slot(job, view, region)
+        for at in range(0, job.slot_size, LANES):
+            store(flows, at, load(flows, at) * load(values, at))
+    table, slopes = matrices(job, scratch)
+    for number in range(job.first_input[region], job.first_input[region + 1]):
+        stack, place = job.stacks + job.input_stack[number], job.input_place[number]
+        length = line_length(stack.inputs)
+        if stack.sink:
+            clear(slopes, units * length)
+        for view in range(views):
+            for start in range(0, job.rows, tile):
+                flows = derivatives + view * job.slot_size + tile_start(job, start)
+                codes, width = input_codes(job, view, number) + start, min(tile, job.rows - start)
+                if stack.sink:
+                    for row in range(width):
+                        if codes[row] != UNOBSERVED:
+                            column = slopes + codes[row]
+                            for unit in range(units):
+                                column[unit * length] += flows[unit * tile + row]
+                elif stack.wants_input_flows:
+                    for unit in range(units):
+                        out = stack.input_flows + (place * units + unit) * job.rows + start
+                        for row in range(width):
+                            if job.covers_unobserved or codes[row] != UNOBSERVED:
+                                out[row] += flows[unit * tile + row]
+        if stack.sink:
+            normalise(table, stack, place, units)
+            drain(stack, place, units, table, slopes, True)

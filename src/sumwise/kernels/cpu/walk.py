@@ -1,0 +1,206 @@
+"""Lays out memory for the fused kernels, and starts them."""
+
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumwise.kernels import sinks as sink_types
+from sumwise.kernels.cpu import job as layout
+from sumwise.kernels.cpu.job import Job, Stack, line_length, padded
+from sumwise.kernels.cpu.launch import available_threads, compiled_worker, run
+from sumwise.kernels.cpu.records import pack
+from sumwise.kernels.cpu.simd import LANES
+from sumwise.kernels.plan import FIRST_MIXING, SUMS, Plan
+from sumwise.kernels.sinks import Sink
+from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
+from sumwise.kernels.weights import RULED_OUT, zeros
+
+CPU = torch.device("cpu")
+WIDEST_TILE = 6 * LANES
+SINKS = {
+    sink_types.Gradient: layout.GRADIENT,
+    sink_types.EdgeFlows: layout.EDGE_FLOWS,
+    sink_types.UnitFlows: layout.UNIT_FLOWS,
+    sink_types.AdamStep: layout.ADAM,
+    sink_types.EMStep: layout.EM,
+}
+
+
+class Workspace(threading.local):
+    """Each thread's one buffer, which its latest walk owns: fresh pages cost more than a walk."""
+
+    buffer: Tensor | None = None
+    owner: object = None
+
+    def take(self, sizes: Sequence[int]) -> list[Tensor]:
+        sizes = [(size + 15) // 16 * 16 for size in sizes]  # whole cache lines
+        if self.buffer is None or len(self.buffer) < sum(sizes):
+            with torch.inference_mode(False):
+                self.buffer = zeros([sum(sizes)], torch.float32, CPU)
+        self.owner = object()
+        return list(self.buffer[: sum(sizes)].split(sizes))
+
+
+_WORKSPACE = Workspace()
+_TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
+
+
+class CpuWalk(Walk):
+    name = "fused CPU kernels"
+
+    def __init__(
+        self, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, keep: bool
+    ) -> None:
+        self.plan, self.stacks = plan, [stack.detach() for stack in stacks]
+        views, _, rows = evidence.codes.shape
+        units, padded_rows = plan.units, padded(rows)
+        tiles = -(-padded_rows // WIDEST_TILE)
+        tile = padded(-(-padded_rows // tiles))
+        slot_size = tiles * (units + 1) * tile
+
+        tables = {family.stack for family in plan.families if family.is_table}
+        self.records = [
+            Stack(log_densities=evidence.log_densities[place].contiguous())
+            if place >= len(plan.shapes) and place not in tables
+            else Stack(logits=stack.contiguous(), inputs=stack.shape[2])
+            for place, stack in enumerate(self.stacks)
+        ]
+        arity = max((shape[2] for shape in plan.shapes[FIRST_MIXING:]), default=1)
+        lines = [line_length(record.inputs) for record in self.records]
+        lines[SUMS] *= 2 - plan.tucker
+        matrix_size, mixing_size = units * max(lines), units * line_length(arity)
+        scratch_size = (
+            2 * (LANES + matrix_size + mixing_size)
+            + layout.SPARE_TILES * (padded(units) + LANES) * tile
+            + 2 * views * (1 if keep else arity) * slot_size
+        )
+        work = sum(stack.numel() for stack in self.stacks) * padded_rows
+        self.threads = available_threads() if work > 2**20 else 1
+
+        slots = plan.regions + 2 * plan.partitions * keep
+        arena, scales, scratch = _WORKSPACE.take(
+            [
+                (1 + views * slots) * slot_size,
+                2 * (views * plan.regions + 1) * padded_rows,
+                self.threads * scratch_size,
+            ]
+        )
+        self.token = _WORKSPACE.owner
+        first_slot = np.empty((views, plan.regions), np.int64)
+        first_slot[0] = 1 + np.arange(plan.regions) + 2 * keep * plan.first_partition[:-1]
+        if views == 2:
+            arena[:slot_size] = 1.0
+            scales[4 * plan.regions * padded_rows :] = 0.0
+        log_values = torch.empty(views, rows, dtype=torch.float64, device=CPU)
+        codes = torch.nn.functional.pad(evidence.codes, (0, padded_rows - rows), value=UNOBSERVED)
+        self.job = Job(
+            **_index_tables(plan),
+            views=views,
+            rows=rows,
+            padded_rows=padded_rows,
+            tile=tile,
+            slot_size=slot_size,
+            keep=keep,
+            codes=codes.contiguous(),
+            arena=arena,
+            first_slot=first_slot,
+            relation=np.full(plan.regions, layout.SAME, np.int64),
+            scales=scales,
+            log_values=log_values,
+            scratch=scratch,
+            scratch_size=scratch_size,
+            matrix_size=matrix_size,
+            mixing_size=mixing_size,
+        )
+        self._run(is_upward=True, free_slot=1 + slots)
+        self.log_values = log_values.masked_fill_(log_values < RULED_OUT, -torch.inf)
+
+    @staticmethod
+    def bytes_per_row(plan: Plan, keep: bool) -> int:
+        dense = sum(len(family.variables) for family in plan.families if not family.is_table)
+        return 4 * (plan.units + 3) * (plan.regions + 2 * plan.partitions * keep + 6 * dense)
+
+    @staticmethod
+    def prepare() -> None:
+        for is_upward in (True, False):
+            compiled_worker(is_upward)
+
+    @property
+    def intact(self) -> bool:
+        return bool(self.job.keep) and _WORKSPACE.owner is self.token
+
+    def downward(
+        self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
+    ) -> dict[int, Tensor]:
+        assert self.intact
+        self.token = object()
+        job, result = self.job, {}
+        for family in self.plan.families:
+            if every_input or not family.is_table:
+                record = self.records[family.stack]
+                shape = (len(family.variables), job.units, job.rows)
+                record.input_flows = result[family.stack] = zeros(shape, torch.float32, CPU)
+                record.wants_input_flows = True
+        for place, sink in sinks.items():
+            record = self.records[place]
+            if record.inputs:
+                fields = vars(sink).values()
+                tensors = [field for field in fields if isinstance(field, Tensor)]
+                record.sink = SINKS[type(sink)]
+                record.first, record.second = [*tensors, None, None][:2]
+                numbers = [field for field in fields if isinstance(field, int | float)]
+                record.numbers = np.array(numbers, np.float32)
+        job.seeds, job.covers_unobserved = seeds.float().contiguous(), every_input
+        self._run(is_upward=False)
+        for stack, record in zip(self.stacks, self.records, strict=True):
+            if record.sink in (layout.ADAM, layout.EM):
+                torch.autograd.graph.increment_version(stack)
+                if not stack.is_contiguous():
+                    stack.copy_(record.logits)
+        return result
+
+    def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
+        tile, slots = self.job.tile, torch.from_numpy(self.job.first_slot[0])[regions]
+        return self._slots()[slots, rows // tile, :-1, rows % tile].log_()
+
+    def partition_logs(self, partitions: Tensor, units: Tensor, rows: Tensor) -> Tensor:
+        slots = 2 + torch.from_numpy(self.plan.owner)[partitions] + 2 * partitions
+        tiles, lanes = rows[:, None] // self.job.tile, rows[:, None] % self.job.tile
+        arena, units = self._slots(), units[:, None]
+        values = arena[slots, tiles, units, lanes] * arena[slots, tiles, -1, lanes]
+        if not self.plan.tucker:
+            values *= arena[slots + 1, tiles, units, lanes]
+        return values.log_()
+
+    def _slots(self) -> Tensor:
+        assert self.intact
+        job = self.job
+        count = len(job.arena) // job.slot_size
+        return job.arena[: count * job.slot_size].view(count, -1, job.units + 1, job.tile)
+
+    def _run(self, is_upward: bool, free_slot: int = 0) -> None:
+        self.job.stacks = pack(self.records)
+        self.job.counters = np.array([0, free_slot], np.int64)
+        self.job.done = np.zeros(self.plan.regions, np.int64)
+        run(self.job, is_upward, self.threads)
+
+
+def _index_tables(plan: Plan) -> dict[str, Any]:
+    """The fields of a job that depend on the plan alone."""
+    if plan not in _TABLES:
+        sides = np.argsort(plan.parts.ravel(), kind="stable")
+        parents = plan.owner[sides // 2]
+        _TABLES[plan] = {
+            name: getattr(plan, name) for name in Job.__annotations__ if hasattr(plan, name)
+        } | {
+            "order": np.argsort(plan.depth, kind="stable"),
+            "first_use": np.searchsorted(plan.parts.ravel()[sides], np.arange(plan.regions + 1)),
+            "use_parent": parents,
+            "use_slot": 1 + sides - 2 * plan.first_partition[parents],
+        }
+    return _TABLES[plan]

@@ -1,0 +1,101 @@
+"""One thread's part in a walk: take the next region, wait for what it needs, compute it.
+
+Regions are taken in order, so whatever a thread waits for is already in another's hands.
+"""
+
+from sumwise.kernels.cpu.job import (
+    ONE,
+    SAME,
+    STRADDLES,
+    Job,
+    spare_slots,
+    value_slot,
+    views_of,
+)
+from sumwise.kernels.cpu.leaves import input_codes, leaf_downward, leaf_upward
+from sumwise.kernels.cpu.processor import fetch_and_add, wait_for
+from sumwise.kernels.cpu.regions import inner_downward, inner_upward, root_downward, root_upward
+from sumwise.kernels.cpu.simd import LANES, Pointer, kernel, load, store
+from sumwise.kernels.cpu.softmax import clear
+from sumwise.kernels.walk import UNOBSERVED
+
+# Taking a few regions at once keeps each thread's reads sequential, and the counter quiet.
+RUN = 4
+
+
+@kernel
+def upward(job: Job, scratch: Pointer) -> None:
+    while True:
+        taken = fetch_and_add(job.counters, RUN)
+        if taken >= job.regions:
+            return
+        for place in range(taken, min(taken + RUN, job.regions)):
+            region = job.order[place]
+            first, last = job.first_partition[region], job.first_partition[region + 1]
+            for side in range(2 * first, 2 * last):
+                wait_for(job.done + job.parts[side])
+            if job.views == 2:
+                job.relation[region] = _relation(job, region)
+                if job.relation[region] == STRADDLES:
+                    slots = 1 + 2 * (last - first) * job.keep
+                    job.first_slot[job.regions + region] = fetch_and_add(job.counters + 1, slots)
+            if region < job.leaves:
+                leaf_upward(job, scratch, region)
+            else:
+                inner_upward(job, scratch, region)
+            if region == job.regions - 1:
+                root_upward(job, scratch)
+            fetch_and_add(job.done + region, 1)
+
+
+@kernel
+def _relation(job: Job, region: int) -> int:
+    if region == job.regions - 1:
+        return STRADDLES
+    if region >= job.leaves:
+        parts = job.parts + 2 * job.first_partition[region]
+        left, right = job.relation[parts[0]], job.relation[parts[1]]
+        return left if left == right else STRADDLES
+    same, empty = True, True
+    for number in range(job.first_input[region], job.first_input[region + 1]):
+        first, second = input_codes(job, 0, number), input_codes(job, 1, number)
+        for row in range(job.rows):
+            same &= first[row] == second[row]
+            empty &= second[row] == UNOBSERVED
+    return SAME if same else ONE if empty else STRADDLES
+
+
+@kernel
+def downward(job: Job, scratch: Pointer) -> None:
+    derivatives = spare_slots(job, scratch)
+    while True:
+        taken = fetch_and_add(job.counters, RUN)
+        if taken >= job.regions:
+            return
+        for place in range(taken, min(taken + RUN, job.regions)):
+            region = job.order[job.regions - 1 - place]
+            if region == job.regions - 1:
+                root_downward(job, scratch, derivatives)
+            else:
+                _collect(job, region, derivatives)
+            if region < job.leaves:
+                leaf_downward(job, scratch, region, derivatives)
+            else:
+                inner_downward(job, scratch, region, derivatives)
+            fetch_and_add(job.done + region, 1)
+
+
+@kernel
+def _collect(job: Job, region: int, derivatives: Pointer) -> None:
+    """Adds up what the region's parents left for it."""
+    views = views_of(job, region)
+    clear(derivatives, views * job.slot_size)
+    for use in range(job.first_use[region], job.first_use[region + 1]):
+        parent = job.use_parent[use]
+        wait_for(job.done + parent)
+        # A constant one has no gradient; a value that both views share takes from both.
+        for view in range(1 if job.relation[region] == ONE else views_of(job, parent)):
+            source = value_slot(job, view, parent) + job.use_slot[use] * job.slot_size
+            total = derivatives + min(view, views - 1) * job.slot_size
+            for at in range(0, job.slot_size, LANES):
+                store(total, at, load(total, at) + load(source, at))

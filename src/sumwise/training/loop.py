@@ -1,0 +1,224 @@
+"""The training loop."""
+
+import json
+import math
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumwise.checks import fits_in_memory, whole_number
+from sumwise.circuit import Circuit
+from sumwise.circuit.engine import Engine
+from sumwise.circuit.inputs import checked
+from sumwise.circuit.likelihood import log_probability
+from sumwise.kernels.weights import zeros_like
+from sumwise.objectives import MaximumLikelihood, Objective
+from sumwise.storage.tensors import checksum
+from sumwise.training.checkpoint import Checkpoints, Position, Run
+from sumwise.training.history import History
+from sumwise.training.interrupts import deferred_interrupt
+from sumwise.training.optimizers import Optimizer, resolved
+from sumwise.training.progress import Report, reporting
+from sumwise.training.step import STEP_BYTES, take_step
+
+DEFAULT_EPOCHS = 20
+
+
+def fit(
+    model: Circuit,
+    train: Any,
+    *,
+    valid: Any = None,
+    observed: Any = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    batch_size: int | None = 100,
+    optimizer: str | Optimizer = "adam",
+    objective: Objective | None = None,
+    patience: int | None = 8,
+    seed: int | None = None,
+    save_to: str | Path | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
+) -> History:
+    """Trains `model` in place, on its device. NaN, or False in `observed`, marks a missing value.
+
+    It stops after `epochs` (20, unless there are `minutes`), after `minutes`, on Ctrl-C, or when
+    the likelihood of `valid` has not improved for `patience` epochs. With `valid`, the model ends
+    at its best epoch. A `batch_size` of None takes all rows at once.
+
+    `save_to` keeps the best model so far in that file, and a checkpoint beside it, from which
+    `resume` goes on. Without a `seed`, torch's global generator provides one.
+    """
+    if not isinstance(model, Circuit):
+        raise TypeError(f"model must be a Circuit, not {type(model).__name__}")
+    if not isinstance(objective, Objective | None):
+        raise TypeError(f"objective must come from sw.objectives, not {objective!r}")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise ValueError(f"minutes must be above 0, not {minutes}")
+    if resume and save_to is None:
+        raise ValueError("resume needs save_to, the file that the stopped run was saving to")
+    if epochs is None and minutes is None:
+        epochs = DEFAULT_EPOCHS
+    engine = model.engine
+    rows = _rows(engine, train, observed, "train")
+    job = Job(
+        engine,
+        rows,
+        None if valid is None else _rows(engine, valid, None, "valid"),
+        math.inf if epochs is None else whole_number("epochs", epochs, least=0),
+        math.inf if minutes is None else 60 * minutes,
+        len(rows[0]) if batch_size is None else whole_number("batch_size", batch_size),
+        resolved(optimizer),
+        objective or MaximumLikelihood(),
+        math.inf if patience is None else whole_number("patience", patience),
+    )
+    job.check()
+    start = Position(
+        int(torch.randint(2**31, ())) if seed is None else whole_number("seed", seed, 0)
+    )
+    run, checkpoints = Run(model, start, job.optimizer.start(engine)), None
+    if save_to is not None:
+        checkpoints = Checkpoints(save_to, job.settings(model, seed), job.state_bytes)
+        if resume:
+            checkpoints.restore(run)
+
+    history = run.position.history
+    with deferred_interrupt() as pressed, reporting(progress, engine.plan.variables) as report:
+        try:
+            history.stopped = job.train(run, report, checkpoints, pressed)
+        except KeyboardInterrupt:  # in mid-step, which is no place to resume from
+            history.stopped = "interrupt"
+            pressed.clear()
+        if checkpoints and history.stopped == "interrupt" and pressed.is_set():
+            checkpoints.save(run)
+        if run.best:
+            model.load_state_dict(run.best)
+        if checkpoints and history.stopped != "interrupt":
+            checkpoints.finish(run)
+        elif checkpoints and history.steps and not pressed.is_set():
+            model.save(checkpoints.path)
+    return history
+
+
+def _rows(engine: Engine, x: Any, observed: Any, name: str) -> tuple[Tensor, Tensor]:
+    values, mask = checked(engine, x, observed, name)
+    if not mask.any():
+        raise ValueError(f"{name} has no rows, or no observed values")
+    return values.detach(), mask
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a run is to do. A limit that does not apply is infinite."""
+
+    engine: Engine
+    rows: tuple[Tensor, Tensor]
+    valid: tuple[Tensor, Tensor] | None
+    epochs: float
+    seconds: float
+    batch_size: int
+    optimizer: Optimizer
+    objective: Objective
+    patience: float
+
+    @property
+    def state_bytes(self) -> int:
+        copies = self.optimizer.copies + (self.valid is not None)
+        return copies * sum(stack.nbytes for stack in self.engine.stacks)
+
+    def check(self) -> None:
+        engine = self.engine
+        self.optimizer.check(engine, self.objective)
+        views = self.objective.draw(engine.shape, 1, torch.Generator()).views(self.rows[1][:1])
+        if engine.device.type == "cpu":
+            rows = len(views) * min(self.batch_size, len(self.rows[0]))
+            walk = min(STEP_BYTES, rows * engine.back_end.bytes_per_row(engine.plan, True))
+            fits_in_memory("training this model", self.state_bytes + walk, "use fewer units")
+
+    def settings(self, model: Circuit, seed: int | None) -> dict[str, Any]:
+        """What a resumed run must share with the first."""
+        data = dict(zip("abcd", (*self.rows, *(self.valid or ())), strict=False))
+        frozen = [not stack.requires_grad for stack in self.engine.stacks]
+        return {
+            "model": checksum({}, json.dumps([model.describe(), frozen])),
+            "data": checksum(data),
+            "batch size": self.batch_size,
+            "optimizer": repr(self.optimizer),
+            "objective": repr(self.objective),
+            "seed": seed,
+            "length": repr((self.epochs, self.seconds)) if self.optimizer.anneal else None,
+        }
+
+    def train(
+        self, run: Run, report: Report, checkpoints: Checkpoints | None, pressed: threading.Event
+    ) -> str:
+        """Goes on from `run.position`, and returns why it stopped."""
+        engine, position, history = self.engine, run.position, run.position.history
+        values, observed = self.rows
+        batches = -(-len(values) // self.batch_size)
+        engine.back_end.prepare()  # compiling is not part of the time budget
+        began = time.monotonic() - position.seconds
+        while not (reason := self._reason_to_stop(position)):
+            epoch = len(history.train)
+            order = torch.randperm(len(values), generator=_generator(position.seed, epoch, 0))
+            for rows in order.to(engine.device).split(self.batch_size)[position.batch :]:
+                if pressed.is_set():
+                    return "interrupt"
+                done = max(history.steps / (self.epochs * batches), position.seconds / self.seconds)
+                lr = self.optimizer.lr * (1 - done * self.optimizer.anneal)
+                generator = _generator(position.seed, epoch, position.batch + 1)
+                term = self.objective.draw(engine.shape, len(rows), generator)
+                sinks = self.optimizer.sinks(engine, run.optimizer, history.steps + 1, lr)
+                batch = values[rows], observed[rows]
+                position.total += take_step(engine, self.optimizer, sinks, term, batch, rows)
+                position.batch, history.steps = position.batch + 1, history.steps + 1
+                position.seconds = time.monotonic() - began
+                loss = -position.total / min(position.batch * self.batch_size, len(values))
+                report.step(epoch + 1, loss, done)
+                out_of_time = position.seconds >= self.seconds
+                if position.batch == batches or out_of_time:
+                    self._end_epoch(run, loss)
+                    position.seconds = time.monotonic() - began
+                    history.seconds.append(position.seconds)
+                    report.epoch(history)
+                if checkpoints:
+                    checkpoints.save_if_due(run)
+                if out_of_time:
+                    break
+        return reason
+
+    def _reason_to_stop(self, position: Position) -> str:
+        history = position.history
+        if position.seconds >= self.seconds:
+            return "time"
+        if len(history.train) >= self.epochs:
+            return "epochs"
+        if history.best_epoch and len(history.train) - history.best_epoch >= self.patience:
+            return "patience"
+        return ""
+
+    @torch.no_grad()
+    def _end_epoch(self, run: Run, loss: float) -> None:
+        history = run.position.history
+        history.train.append(loss)
+        run.position.batch, run.position.total = 0, 0.0
+        if self.valid is not None:
+            values, observed = self.valid
+            nll = -float(log_probability(self.engine, values, observed[None]).mean())
+            if nll < min(history.valid, default=math.inf):
+                current = run.model.state_dict()
+                best = run.best or {name: zeros_like(tensor) for name, tensor in current.items()}
+                run.best = {name: best[name].copy_(tensor) for name, tensor in current.items()}
+                history.best_epoch = len(history.train)
+            history.valid.append(nll)
+
+
+def _generator(*place: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
