@@ -31,5 +31,6 @@ def fits_in_memory(what: str, size: int, advice: str) -> None:
     free = psutil.virtual_memory().available
     if size > free:
         raise ValueError(
-            f"{what} needs {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; {advice}"
+            f"{what} needs {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
+            f"{advice}"
         )

@@ -61,7 +61,7 @@ class Engine:
         return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
     def leaf_parameters(self, family: Family, places: Tensor | slice = slice(None)) -> Tensor:
-        """A family's parameters as its leaf should read them: wide, and a table's with the floor."""
+        """A family's parameters as its leaf should read them: wide, and floored if a table."""
         parameters = self.stacks[family.stack].detach()[places].to(self.wide)
         floored = family.is_table and self.plan.floor
         return normalised(parameters, self.plan.floor).log_() if floored else parameters

@@ -96,7 +96,7 @@ def fit(
         except KeyboardInterrupt:  # in mid-step, which is no place to resume from
             history.stopped = "interrupt"
             pressed.clear()
-        if checkpoints and history.stopped == "interrupt" and pressed.is_set():
+        if checkpoints and history.stopped == "interrupt" and history.steps and pressed.is_set():
             checkpoints.save(run)
         if run.best:
             model.load_state_dict(run.best)

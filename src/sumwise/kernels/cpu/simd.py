@@ -139,9 +139,17 @@ splat_wide = primitive(doubles, types.float64)(broadcast)
 def load_some(builder: Any, pointer: Any, index: Any, count: Any, other: Any) -> Any:
     """The first `count` lanes from memory, which may end there, and `other` in the rest."""
     source = builder.bitcast(builder.gep(pointer, [index]), FLOATS.as_pointer())
-    live = builder.icmp_signed("<", INTEGERS(list(range(LANES))), broadcast(builder, count))
-    rest = broadcast(builder, other)
-    return call(builder, "llvm.masked.load.v8f32.p0", FLOATS, source, I32(4), live, rest)
+    result = cgutils.alloca_once(builder, FLOATS)
+    is_whole = builder.icmp_signed(">=", count, I32(LANES))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            builder.store(read(builder, pointer, index), result)
+        with part:
+            live = builder.icmp_signed("<", INTEGERS(list(range(LANES))), broadcast(builder, count))
+            rest = broadcast(builder, other)
+            name = "llvm.masked.load.v8f32.p0"
+            builder.store(call(builder, name, FLOATS, source, I32(4), live, rest), result)
+    return builder.load(result)
 
 
 @primitive(types.void, None, types.intp, singles, types.int32)
@@ -165,6 +173,14 @@ def gather(builder: Any, table: Any, codes: Any) -> Any:
         entry = builder.load(builder.gep(table, [builder.load(builder.gep(codes, [lane]))]))
         lanes = builder.insert_element(lanes, entry, lane)
     return lanes
+
+
+@primitive(types.void, None, types.intp)
+def prefetch(builder: Any, pointer: Any, index: Any) -> None:
+    """Starts a read into the cache. Any address is safe."""
+    for_reading, keep_close, is_data = I32(0), I32(3), I32(1)
+    address = builder.gep(pointer, [index])
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, is_data)
 
 
 def _across(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -228,7 +244,9 @@ def exp(x: Lanes) -> Lanes:
     x = larger(-88.0, x)
     rounded = x * (1 / LN2) + ROUNDER
     r = x - (rounded - ROUNDER) * LN2
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    square = r * r  # pairing the terms halves the chain of dependent instructions
+    tail = (1 / 24 + r * (1 / 120)) + square * (1 / 720)
+    series = (1 + r) + square * ((1 / 2 + r * (1 / 6)) + square * tail)
     return series * _low_bits_as_exponent(rounded)
 
 

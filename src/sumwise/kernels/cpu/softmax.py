@@ -14,6 +14,7 @@ from sumwise.kernels.cpu.simd import (
     load,
     load_some,
     log,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -23,6 +24,7 @@ from sumwise.kernels.sinks import LEAST_FLOW, LEAST_SHARE
 from sumwise.kernels.weights import FLOOR
 
 FLOOR32 = np.float32(FLOOR)
+AHEAD = 512  # how many floats early the optimiser's state is fetched
 
 
 @kernel
@@ -45,6 +47,7 @@ def normalise(weights: Pointer, stack: Stack, place: int, units: int) -> None:
             shift = line[length - 1]
             for at in range(0, inputs, LANES):
                 term = exp(load_some(logits, unit * inputs + at, inputs - at, -np.inf) - shift)
+                prefetch(logits, (unit + group) * inputs + at)
                 store(line, at, term)
                 total = total + term
             line[length - 1] = np.float32(1 - FLOOR * inputs) / lane_sum(total)
@@ -106,6 +109,8 @@ def _adam(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float
     rate1, rate2 = splat(numbers[2]), splat(numbers[3])
     for at in range(0, inputs, LANES):
         count = inputs - at
+        prefetch(means, at + AHEAD)
+        prefetch(squares, at + AHEAD)
         gradient = load(flows, at) - load(shares, at) * usage
         mean, square = load_some(means, at, count, 0), load_some(squares, at, count, 0)
         mean = mean + (gradient - mean) * rate1

@@ -1,0 +1,29 @@
+"""The `sumwise` command. Each command imports torch only when it runs."""
+
+import sys
+
+import typer
+
+from sumwise.cli.demo import demo
+from sumwise.cli.fit import fit
+from sumwise.cli.info import info
+from sumwise.cli.inpaint import inpaint
+from sumwise.cli.sample import sample
+from sumwise.cli.score import score
+
+
+def main(arguments: list[str] | None = None) -> None:
+    app = typer.Typer(
+        help="Probabilistic models that answer questions exactly.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for command in (demo, fit, score, sample, inpaint, info):
+        app.command()(command)
+    try:
+        app(arguments, prog_name="sumwise")
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        sys.exit(1)

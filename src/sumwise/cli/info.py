@@ -1,0 +1,27 @@
+"""`sumwise info`."""
+
+import json
+
+from sumwise.cli.options import Device, Json, Model, open_model
+
+
+def info(model: Model, as_json: Json = False, device: Device = "cpu") -> None:
+    """Describe a model."""
+    circuit = open_model(model, device)
+    facts = {
+        "shape": list(circuit.structure.shape),
+        "regions": circuit.structure.regions,
+        "partitions": circuit.structure.partitions,
+        "layer": circuit.layer,
+        "units": circuit.units,
+        "leaves": ", ".join(map(str, circuit.engine.leaves)),
+        "parameters": sum(parameter.numel() for parameter in circuit.parameters()),
+        "dtype": str(circuit.root.dtype).removeprefix("torch."),
+        "back end": circuit.engine.back_end.name,
+    }
+    facts |= {k: v for k, v in circuit.metadata.items() if v is not None and k not in facts}
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        print(f"{name:<12}{value:,}" if type(value) is int else f"{name:<12}{value}")

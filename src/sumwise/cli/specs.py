@@ -1,0 +1,54 @@
+"""Objectives and leaves, as typed on the command line."""
+
+from sumwise import leaves, objectives, patches
+
+
+def parse_objective(text: str) -> objectives.Objective:
+    def size(word: str) -> int | tuple[int, int]:
+        height, _, width = word.partition("x")
+        return int(height), int(width or height)
+
+    try:
+        match text.lower().replace(",", ":").split(":"):
+            case ["likelihood"]:
+                return objectives.MaximumLikelihood()
+            case ["pseudolikelihood"]:
+                return objectives.Pseudolikelihood()
+            case ["uniform", patch]:
+                return objectives.Conditional(patches.Uniform(size(patch)))
+            case ["grid", cell, keep]:
+                return objectives.Conditional(patches.Grid(size(cell), float(keep)))
+            case ["bisection", lines]:
+                return objectives.Conditional(patches.Bisection(int(lines)))
+    except ValueError as error:
+        raise ValueError(f"cannot use the objective {text!r}: {error}") from error
+    raise ValueError(
+        "the objective must be likelihood, pseudolikelihood, uniform:SIZE, grid:SIZE:KEEP or "
+        f"bisection:LINES, not {text!r}"
+    )
+
+
+def parse_leaf(text: str) -> leaves.Leaf:
+    try:
+        match text.lower().split(":"):
+            case ["categorical", count]:
+                return leaves.Categorical(int(count))
+            case ["binomial", trials]:
+                return leaves.Binomial(int(trials))
+            case ["gaussian", min_std]:
+                return leaves.Gaussian(float(min_std))
+            case ["gaussian" | "bernoulli" | "poisson" | "gamma" as name]:
+                return leaves.Leaf.families[name.title()]()
+    except ValueError as error:
+        raise ValueError(f"cannot use the leaf {text!r}: {error}") from error
+    raise ValueError(
+        "the leaf must be categorical:COUNT, binomial:TRIALS, bernoulli, gaussian[:MIN_STD], "
+        f"poisson or gamma, not {text!r}"
+    )
+
+
+def parse_steps(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise ValueError(f"steps must be whole numbers such as 4,1, not {text!r}") from None

@@ -1,0 +1,123 @@
+"""A naive float64 circuit, written from the definitions, and small models to compare with it."""
+
+import itertools
+import math
+
+import torch
+from torch import distributions
+
+import sumwise as sw
+
+FLOOR = 1e-10
+
+STRUCTURES = {
+    "poon-domingos": sw.structures.poon_domingos((2, 3), steps=1),
+    "coarse": sw.structures.poon_domingos((2, 3), steps=2),
+    "quad-tree": sw.structures.quad_tree((3, 2)),
+    "quad-graph": sw.structures.quad_graph((2, 3)),
+    "random": sw.structures.random_trees(5, repeats=3),
+    "shallow": sw.structures.random_trees(5, repeats=2, depth=1),
+    "chain": sw.structures.chain(4),
+    "single": sw.structures.chain(1),
+    "own": sw.structures.from_partitions(
+        4, {(0, 1, 2, 3): [[(0,), (1,), (2, 3)], [(0, 1, 2), (3,)]], (2, 3): [[(2,), (3,)]]}
+    ),
+}
+FINITE = [
+    sw.leaves.Categorical(3),
+    sw.leaves.Bernoulli(),
+    sw.leaves.Binomial(2),
+    sw.leaves.Categorical(2),
+]
+EVERY = [*FINITE[:3], sw.leaves.Gaussian(), sw.leaves.Poisson(), sw.leaves.Gamma()]
+
+
+def small_model(structure, layer="tucker", leaves=FINITE, units=3, spread=1.5, seed=0, **options):
+    torch.manual_seed(seed)
+    graph = STRUCTURES[structure]
+    chosen = [leaves[(seed + variable) % len(leaves)] for variable in range(graph.variables)]
+    model = sw.Circuit(graph, chosen, units, layer, **options)
+    with torch.no_grad():
+        for logits in (model.root, model.sums, *model.mixing):
+            logits *= spread
+    return model
+
+
+def every_row(model):
+    values = itertools.product(*(range(int(leaf.bounds[1]) + 1) for leaf in model.leaves))
+    return torch.tensor(list(values)).view(-1, *model.event_shape)
+
+
+def log_weights(model, logits):
+    logs = logits.double().log_softmax(-1)
+    if model.exact_zeros:
+        return logs
+    return (logs.exp() * (1 - FLOOR * logits.shape[-1]) + FLOOR).log()
+
+
+def leaf_log_prob(model, leaf, parameters, x):
+    """[rows, units]."""
+    first, last, x = parameters[:, 0].double(), parameters[:, -1].double(), x[:, None]
+    match type(leaf).__name__:
+        case "Categorical":
+            return log_weights(model, parameters).T[x[:, 0].long()]
+        case "Bernoulli":
+            return distributions.Bernoulli(logits=first).log_prob(x)
+        case "Binomial":
+            return distributions.Binomial(leaf.trials, logits=first).log_prob(x)
+        case "Poisson":
+            return distributions.Poisson(first.exp()).log_prob(x)
+        case "Gamma":
+            return distributions.Gamma(first.exp(), (first - last).exp()).log_prob(x)
+    return distributions.Normal(first, (leaf.min_std**2 + (2 * last).exp()).sqrt()).log_prob(x)
+
+
+def log_prob(model, x, observed=True):
+    graph, units = model.structure, model.units
+    observed = torch.as_tensor(observed).expand(x.shape).flatten(1)
+    x = torch.where(observed, x.flatten(1).double(), 1.0)
+    families = list(dict.fromkeys(model.leaves))
+    values = [torch.zeros(len(x), units, dtype=torch.float64) for _ in graph.leaves]
+    used = [0] * len(families)
+    for variable, region in sorted((v, r) for r, leaf in enumerate(graph.leaves) for v in leaf):
+        leaf = model.leaves[variable]
+        family = families.index(leaf)
+        logs = leaf_log_prob(
+            model, leaf, model.leaf_parameters[family][used[family]], x[:, variable]
+        )
+        values[region] = values[region] + torch.where(observed[:, variable, None], logs, 0.0)
+        used[family] += 1
+
+    def weighted(logits, inputs):
+        return (log_weights(model, logits) + inputs[:, None]).logsumexp(2)
+
+    sums = iter(model.sums)
+    mixing = {stack.shape[2]: iter(stack) for stack in model.mixing}
+    for partitions in graph.inner:
+        outputs = []
+        for left, right in partitions:
+            a, b = values[left], values[right]
+            if model.layer == "tucker":
+                outputs.append(weighted(next(sums), (a[:, :, None] + b[:, None]).flatten(1)))
+            else:
+                outputs.append(weighted(next(sums), a) + weighted(next(sums), b))
+        mixed = torch.stack(outputs, 2)
+        if len(outputs) > 1:
+            mixed = mixed + log_weights(model, next(mixing[len(outputs)]))
+        values.append(mixed.logsumexp(2))
+    return weighted(model.root[0], values[-1])[:, 0]
+
+
+def posterior_table(model, x, observed):
+    """Every row that there is, and [rows of x, every row] posterior probabilities."""
+    rows = every_row(model)
+    agrees = ((rows == x[:, None]) | ~observed[:, None]).flatten(2).all(2)
+    logs = log_prob(model, rows).detach().masked_fill(~agrees, -math.inf)
+    return rows, logs.softmax(1)
+
+
+def assert_close(actual, expected, rtol=1e-5, atol=2e-6):
+    expected = torch.as_tensor(expected).detach().double()
+    torch.testing.assert_close(
+        torch.as_tensor(actual).detach().double(), expected, rtol=rtol, atol=atol
+    )

@@ -1,0 +1,169 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import sumwise as sw
+from sumwise.cli import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        out, err = capsys.readouterr()
+        assert bool(stop.value.code) == fails, err
+        return err if fails else out
+
+    return run
+
+
+@pytest.fixture
+def digits(run):
+    run("fit digits -o model --epochs 2 --units 8")
+    return sw.data.load("digits:test").values
+
+
+def test_fit_score_and_info(run, digits):
+    scored = json.loads(run("score model digits:test --json"))
+    nll = -sw.load("model").log_prob(digits).mean().item()
+    assert scored == pytest.approx({"rows": 180, "nll": nll, "bpd": nll / 64 / np.log(2)})
+    assert scored["bpd"] < 2.6
+    assert json.loads(run("info model --json"))["parameters"] == 64 * 8 * 17 + 126 * 64 + 8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--preset thesis --units 2 --objective grid:2:0.5",
+        "--preset thesis --units 2 --optimizer em --steps 4",
+        "--structure chain --layer tucker --objective uniform:2x3",
+        "--repeats 2 --objective bisection:4 --leaf binomial:16",
+        "--leaf poisson --optimizer flow-em --valid none",
+        "--leaf gaussian:0.5 --objective pseudolikelihood --valid digits:test",
+    ],
+)
+def test_choices_are_saved_and_the_model_works(run, options):
+    run(f"fit digits -o model --epochs 1 --units 3 {options}")
+    assert json.loads(run("score model digits:test --json"))["bpd"] < 6
+    run("inpaint model digits:test --mask centre -o out --limit 2")
+    assert sw.data.load("out").values.shape == (2, 8, 8)
+
+
+def test_sample_writes_each_kind_of_output(run, digits):
+    for output in ("s.npy", "s.png", "folder"):
+        run(f"sample model -n 5 -o {output}")
+    assert np.array_equal(sw.data.load("folder").values, sw.data.to_pixels(np.load("s.npy"), 17))
+    assert run("score model folder --json") == run("score model s.npy --json")
+    assert Image.open("s.png").width > 8
+    run("sample model -n 0 -o none.npy")
+    assert json.loads(run("score model none.npy --json"))["rows"] == 0
+
+
+@pytest.mark.parametrize("method", ["mean", "mode", "sample"])
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_inpaint_keeps_names_and_known_pixels(run, method, channels):
+    pictures = np.random.default_rng(0).integers(256, size=(3, 6, 5, *channels), dtype=np.uint8)
+    for name, picture in zip(("a.bmp", "a.png", "sub/b.tiff"), pictures, strict=True):
+        sw.data.write_image(Path("in", name), picture)
+    missing = np.eye(6, 5, dtype=bool)
+    Image.fromarray(missing).save("mask.png")
+    run("fit in -o model --epochs 1 --units 2")
+    run(f"inpaint model in --mask mask.png -o out --method {method} --overview overview.png")
+    filled = sw.data.load("out")
+    assert filled.names == ("a.bmp.png", "a.png", "sub/b.png")
+    assert np.array_equal(filled.values[:, ~missing], pictures[:, ~missing])
+    if method == "mean":
+        known = ~missing.reshape(6, 5, *[1] * len(channels))
+        assert np.array_equal(filled.values, sw.load("model").given(pictures, known).mean.round())
+    assert "one of the inputs" in run("inpaint model in --mask top -o in", fails=True)
+
+
+def test_real_values_with_holes(run):
+    x = np.random.default_rng(0).normal(300, 20, (400, 2, 2))
+    x[::7, 0, 0] = np.nan
+    np.save("x.npy", x)
+    run("fit x.npy -o model --optimizer flow-em --units 2")
+    assert json.loads(run("score model x.npy --json"))["bpd"] == pytest.approx(
+        np.log2(20 * 4.133), abs=0.1
+    )
+    run("inpaint model x.npy --mask top -o out")
+    assert np.array_equal(np.load("out/inpainted.npy")[:, 1], x[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("fit empty -o model", "empty"),
+        ("fit digits -o model --units 100000", "GB of memory"),
+        ("fit digits -o model --optimizer em --objective uniform:2", "EM maximises"),
+        ("fit digits -o model --objective uniform:20", "20"),
+        ("fit digits -o model --objective grid", "objective must be"),
+        ("fit digits -o model --leaf bernoulli", "takes only"),
+        ("fit digits -o model --valid wrong.npy", "shape"),
+        ("fit digits -o model --device tpu", "not available"),
+        ("fit digits -o model/inside", "not a folder"),
+        ("fit wrong.npy -o wrong.npy", "one of the inputs"),
+        ("score model wrong.npy", "shape"),
+        ("score wrong.npy digits", "not a sumwise model"),
+        ("info absent", "no model file"),
+        ("sample model -o out.txt", ".npy"),
+        ("inpaint model digits --mask nowhere -o out", "nowhere"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_harms_nothing(run, digits, command, cause):
+    Path("empty").mkdir()
+    np.save("wrong.npy", np.zeros((3, 4, 4), np.uint8))
+
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    before = files()
+    (line,) = run(command, fails=True).splitlines()
+    assert cause in line
+    assert files() == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_resume_after_a_signal(run, stop):
+    command = "fit digits --epochs 2 --units 2 --batch-size 8 --objective uniform:3 -o"
+    eager = "import sumwise.training.checkpoint as c, sumwise.cli, signal; "
+    eager += "c.LEAST_INTERVAL = c.WORK_PER_SAVE = 0; "
+    script = eager + "signal.signal(signal.SIGINT, signal.default_int_handler); sumwise.cli.main()"
+    with subprocess.Popen([sys.executable, "-c", script, *command.split(), "model"]) as process:
+        while not Path("model").exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(stop)
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert Path("model.checkpoint").exists()
+    run("info model")
+    run(f"{command} model --resume")
+    run(f"{command} unbroken")
+    assert all(map(torch.equal, sw.load("model").parameters(), sw.load("unbroken").parameters()))
+
+
+def test_demo(run):
+    assert "bits per pixel" in run("demo -o out")
+    for name in ("curves", "samples", "inpaintings"):
+        assert np.asarray(Image.open(f"out/{name}.png")).std() > 10
+
+
+def test_help_does_not_import_torch():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "sumwise", "fit", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "--resume" in result.stdout
+    assert "torch" not in result.stderr

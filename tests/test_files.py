@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from reference import EVERY, STRUCTURES, assert_close, log_prob, small_model
+
+import sumwise as sw
+from sumwise.storage import tensors
+
+
+@pytest.fixture
+def path(tmp_path):
+    small_model("quad-graph", leaves=EVERY).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_save_and_a_load_change_no_answer(structure, dtype, path):
+    model = small_model(structure, "cp", EVERY).to(dtype)
+    x = model.sample(20)
+    sw.fit(model, x, epochs=1, optimizer="em")
+    model.metadata["note"] = "kept"
+    model.save(path)
+    loaded = sw.load(path)
+    path.write_bytes(b"")
+    assert torch.equal(loaded.log_prob(x), model.log_prob(x))
+    assert (loaded.structure, loaded.leaves, loaded.metadata) == (
+        model.structure,
+        model.leaves,
+        model.metadata,
+    )
+    assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+@pytest.mark.parametrize("layer", ["tucker", "cp"])
+def test_files_of_format_1_still_open(layer):
+    model = sw.load(Path(__file__).parent / "models" / f"format-1-{layer}.safetensors")
+    x = torch.tensor(model.metadata["rows"])
+    assert_close(model.log_prob(x), model.metadata["log_prob"])
+    assert_close(log_prob(model, x), model.metadata["log_prob"])
+
+
+def test_every_kind_of_damage_is_noticed(path):
+    whole = path.read_bytes()
+    cuts = [whole[:length] for length in (0, 5, 100, len(whole) - 1)]
+    flips = [
+        whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 29)
+    ]
+    for damaged in (*cuts, *flips, b"\x80\x04 a pickle"):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"damaged|not a sumwise model|format version"):
+            sw.load(path)
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [{"units": 10**5}, {"units": 10**12}, {"layer": "other"}, {"families": []}, {"structure": {}}],
+)
+def test_a_false_description_allocates_nothing(path, claim):
+    state, description = tensors.read(path, "model", 1)
+    tensors.write(path, "model", 1, state, description | claim)
+    with pytest.raises(ValueError, match=path.name):
+        sw.load(path)
+
+
+def test_a_later_format_asks_for_an_upgrade(path):
+    tensors.write(path, "model", 2, {}, {})
+    with pytest.raises(ValueError, match="upgrade sumwise"):
+        sw.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def fill_disk(_, temporary, metadata):
+        temporary.write_bytes(b"half")
+        raise safetensors.SafetensorError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(safetensors.torch, "save_file", fill_disk)
+    with pytest.raises(OSError, match="No space"):
+        small_model("chain").save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
