@@ -64,7 +64,7 @@ def recipe(name: str, data: Dataset, leaf: leaves.Leaf | None = None) -> Recipe:
     # Logits bear a high rate, which would throw a mean or a deviation far off.
     is_table = isinstance(leaf, leaves.Categorical)
     tuned = {
-        "adam": Adam(0.2 if is_table else 0.05, anneal=True),
+        "adam": Adam(0.4, anneal=True, weight_decay=0.03) if is_table else Adam(anneal=True),
         "em": EM(0.3, anneal=True),
         "flow-em": FlowEM(anneal=True),
     }

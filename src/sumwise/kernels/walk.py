@@ -59,8 +59,8 @@ class Walk(ABC):
     ) -> dict[int, Tensor]:
         """Differentiates `(seeds * log_values).sum()`, and returns input flows by stack.
 
-        A stack's edge flows go to its sink, if any, and the result has [inputs, units, rows] for each
-        family that is not a table, zero where unobserved. With `every_input` the result has
+        A stack's edge flows go to its sink, if any, and the result has [inputs, units, rows] for
+        each family that is not a table, zero where unobserved. With `every_input` the result has
         every family, and covers the unobserved inputs too.
         """
 

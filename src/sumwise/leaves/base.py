@@ -50,7 +50,7 @@ class Leaf(ABC):
         return noise
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
-        """[inputs, units, rows], from [inputs, units, size] parameters and [inputs, rows] values."""
+        """[inputs, units, rows], from parameters [inputs, units, size] and x [inputs, rows]."""
         return self.distribution(parameters[:, :, None]).log_prob(x[:, None])
 
     def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length
+from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length, padded
 from sumwise.kernels.cpu.simd import (
     LANES,
     Pointer,
@@ -24,38 +24,47 @@ from sumwise.kernels.sinks import LEAST_FLOW, LEAST_SHARE
 from sumwise.kernels.weights import FLOOR
 
 FLOOR32 = np.float32(FLOOR)
-AHEAD = 512  # how many floats early the optimiser's state is fetched
 
 
 @kernel
 def normalise(weights: Pointer, stack: Stack, place: int, units: int) -> None:
     """Writes one matrix's floored softmax, a unit to a line."""
-    inputs = stack.inputs
-    length = line_length(inputs)
-    logits = stack.logits + place * units * inputs
+    inputs, start = stack.inputs, place * units * stack.inputs
+    length, whole = line_length(inputs), inputs & -LANES
+    # Memory is idle during the exponentials, so they fetch what is needed next.
+    adam = stack.sink == ADAM
+    mean, square = (stack.first, stack.second) if adam else (stack.logits, stack.logits)
     # Short lines go through each stage together, so that their latencies overlap.
     group = max(1, 1024 // inputs)
     for first in range(0, units, group):
         last = min(first + group, units)
         for unit in range(first, last):
-            top = splat(-np.inf)
-            for at in range(0, inputs, LANES):
-                top = larger(top, load_some(logits, unit * inputs + at, inputs - at, -np.inf))
+            logits = stack.logits + start + unit * inputs
+            top = load_some(logits, whole, inputs - whole, -np.inf)
+            for vector in range(whole // LANES):
+                top = larger(top, load(logits, vector * LANES))
             weights[unit * length + length - 1] = lane_max(top)
         for unit in range(first, last):
-            line, total = weights + unit * length, splat(0)
-            shift = line[length - 1]
-            for at in range(0, inputs, LANES):
-                term = exp(load_some(logits, unit * inputs + at, inputs - at, -np.inf) - shift)
-                prefetch(logits, (unit + group) * inputs + at)
+            offset, line, total = start + unit * inputs, weights + unit * length, splat(0)
+            logits, shift = stack.logits + offset, line[length - 1]
+            for vector in range(whole // LANES):
+                at = vector * LANES
+                prefetch(logits + group * inputs, at)
+                prefetch(mean + offset, at)
+                prefetch(square + offset, at)
+                term = exp(load(logits, at) - shift)
                 store(line, at, term)
+                total = total + term
+            if whole < inputs:
+                term = exp(load_some(logits, whole, inputs - whole, -np.inf) - shift)
+                store(line, whole, term)
                 total = total + term
             line[length - 1] = np.float32(1 - FLOOR * inputs) / lane_sum(total)
         for unit in range(first, last):
             line = weights + unit * length
             factor = line[length - 1]
-            for at in range(0, inputs, LANES):
-                store(line, at, load(line, at) * factor + FLOOR32)
+            for vector in range(padded(inputs) // LANES):
+                store(line, vector * LANES, load(line, vector * LANES) * factor + FLOOR32)
 
 
 @kernel
@@ -74,7 +83,8 @@ def drain(
     unfloor = np.float32(1 / (1 - FLOOR * inputs))
     for unit in range(units):
         shares, flows, total = weights + unit * length, slopes + unit * length, splat(0)
-        for at in range(0, inputs, LANES):
+        for vector in range(padded(inputs) // LANES):
+            at = vector * LANES
             weight = load(shares, at)
             flow = (weight - FLOOR32) * load(flows, at)
             if per_log:
@@ -107,10 +117,8 @@ def _adam(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float
     logits, means, squares = stack.logits + start, stack.first + start, stack.second + start
     step_size, unbias, epsilon, retain = numbers[0], numbers[1], numbers[4], numbers[5]
     rate1, rate2 = splat(numbers[2]), splat(numbers[3])
-    for at in range(0, inputs, LANES):
-        count = inputs - at
-        prefetch(means, at + AHEAD)
-        prefetch(squares, at + AHEAD)
+
+    def update(at: int, count: int) -> None:
         gradient = load(flows, at) - load(shares, at) * usage
         mean, square = load_some(means, at, count, 0), load_some(squares, at, count, 0)
         mean = mean + (gradient - mean) * rate1
@@ -119,6 +127,11 @@ def _adam(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float
         store_some(logits, at, load_some(logits, at, count, 0) * retain + change, count)
         store_some(means, at, mean, count)
         store_some(squares, at, square, count)
+
+    for vector in range(inputs // LANES):  # a constant count leaves no branch in the loop
+        update(vector * LANES, LANES)
+    if inputs % LANES:
+        update(inputs & -LANES, inputs % LANES)
 
 
 @kernel
