@@ -5,18 +5,21 @@ from torch import Tensor
 
 from sumwise.circuit.choose import Chooser
 from sumwise.circuit.engine import Engine
-from sumwise.circuit.mixtures import mixtures
+from sumwise.circuit.mixtures import is_listed, mixtures
 from sumwise.kernels.walk import Walk
 
 # The default search reads about this many parameters per row, so a huge model is only decoded.
 BUDGET = 2**26
+CLIMB_COST = 500  # of a leaf unit whose values cannot be listed, in parameters
 # With this few variables hidden, a lucky sample can beat a greedy decoding, so climb regardless.
 FEW_HIDDEN = 32
 
 
 def default_effort(engine: Engine) -> tuple[int, int]:
     """Starts and rounds. They depend on the model alone, not on what else is in the batch."""
-    passes = BUDGET // sum(stack.numel() for stack in engine.stacks)
+    climbed = sum(len(family.variables) for family, leaf in engine.families if not is_listed(leaf))
+    cost = sum(stack.numel() for stack in engine.stacks) + CLIMB_COST * climbed * engine.plan.units
+    passes = BUDGET // cost
     return min(max(passes // 128, 1), 32), min(passes // 4, 24)
 
 

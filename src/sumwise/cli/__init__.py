@@ -25,5 +25,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="sumwise")
     except (ValueError, TypeError, OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(1)

@@ -75,13 +75,12 @@ def fit(
     method = recipe.optimizers[optimizer]
 
     torch.manual_seed(seed)
-    model = recipe.build(dataset.values).to(place)
+    source = valid or validation_for(data)
+    train, held_out = _hold_out(dataset.values) if source is None else (dataset.values, None)
+    model = recipe.build(train).to(place)
     model.metadata = {"levels": dataset.levels, "objective": objective, "optimizer": optimizer}
-    train, held_out = dataset.values, None
-    if (source := valid or validation_for(data)) is None:
-        train, held_out = _hold_out(train)
-    elif source != "none":
-        held_out = as_values(model, load(source))
+    if source not in (None, "none"):
+        held_out = as_values(model, load(str(source)))
     if resume and not checkpoint_path(output).exists():
         say(f"There is no checkpoint beside {output}, so this run starts from the beginning.")
     history = training.fit(

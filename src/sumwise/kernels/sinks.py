@@ -53,15 +53,14 @@ class UnitFlows(Sink):
 
 @dataclass(frozen=True)
 class AdamStep(Sink):
-    """One step of AdamW uphill. `step_size` and `unbias` carry the bias corrections."""
+    """One step of AdamW uphill. `step_size` and `epsilon` carry the bias corrections."""
 
     mean: Tensor
     square: Tensor
     step_size: float
-    unbias: float
+    epsilon: float
     rate1: float  # 1 - beta1
     rate2: float
-    epsilon: float
     retain: float  # what weight decay leaves
 
     def take(self, logits: Tensor, flows: Tensor) -> None:
@@ -70,7 +69,7 @@ class AdamStep(Sink):
     def climb(self, parameters: Tensor, gradient: Tensor) -> None:
         self.mean.lerp_(gradient, self.rate1)
         self.square.lerp_(gradient * gradient, self.rate2)
-        spread = (self.square * self.unbias).sqrt_().add_(self.epsilon)
+        spread = self.square.sqrt().add_(self.epsilon)
         parameters.mul_(self.retain).addcdiv_(self.mean, spread, value=self.step_size)
 
 

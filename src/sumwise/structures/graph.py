@@ -76,7 +76,7 @@ class RegionGraph:
                     f"leaf region {region} must hold distinct variables from 0 to "
                     f"{self.variables - 1}, not {describe(leaf)}"
                 )
-        last_parent = {}
+        last_parent: dict[int, int] = {}
         for region, partitions in enumerate(self.inner, len(self.leaves)):
             if not partitions or any(len(pair) != 2 or max(pair) >= region for pair in partitions):
                 raise ValueError(f"region {region} needs partitions that pair two earlier regions")

@@ -79,15 +79,15 @@ class Adam(Optimizer):
 
     def sinks(self, engine: Engine, state: State, step: int, lr: float) -> dict[int, Any]:
         beta1, beta2 = self.betas
+        spread_bias = math.sqrt(1 - beta2**step)
         return {
             place: AdamStep(
                 state[f"mean.{place}"],
                 state[f"square.{place}"],
-                step_size=lr / (1 - beta1**step),
-                unbias=1 / (1 - beta2**step),
+                step_size=lr * spread_bias / (1 - beta1**step),
+                epsilon=self.eps * spread_bias,
                 rate1=1 - beta1,
                 rate2=1 - beta2,
-                epsilon=self.eps,
                 retain=1 - lr * self.weight_decay * (place < len(engine.plan.shapes)),
             )
             for place, _ in _trained(engine)

@@ -137,4 +137,7 @@ def leaf_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer)
                                 out[row] += flows[unit * tile + row]
         if stack.sink:
             normalise(table, stack, place, units)
-            drain(stack, place, units, table, slopes, True)
+            for unit in range(units):  # flows are derivatives by the logarithms
+                for at in range(unit * length, unit * length + stack.inputs, LANES):
+                    store(slopes, at, load(slopes, at) / load(table, at))
+            drain(stack, place, units, table, slopes)

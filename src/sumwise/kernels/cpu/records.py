@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 from llvmlite import ir
@@ -35,7 +35,7 @@ class RecordPointer(types.Type):
 
     def __init__(self, record: Any) -> None:
         self.members = {
-            field.name: types.int64 if field.type is int else field.type.__metadata__[0]
+            field.name: types.int64 if field.type is int else get_args(field.type)[1]
             for field in fields(record)
         }
         super().__init__(f"RecordPointer({record.__name__})")

@@ -184,10 +184,10 @@ def inner_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer
                     )
         for side in range(sides * learns):
             place = (first + number) * sides + side
-            drain(stack, place, units, weights + side * size, slopes + side * size, False)
+            drain(stack, place, units, weights + side * size, slopes + side * size)
     mixer = job.stacks + job.mixing_stack[region]
     if arity > 1 and mixer.sink:
-        drain(mixer, job.mixing_place[region], units, mixing, mixing_slopes, False)
+        drain(mixer, job.mixing_place[region], units, mixing, mixing_slopes)
 
 
 @kernel
@@ -233,4 +233,4 @@ def root_downward(job: Job, scratch: Pointer, derivatives: Pointer) -> None:
                 out[unit * job.tile] = slope * weights[unit]
                 slopes[unit] += slope * values[unit * job.tile]
     if stack.sink:
-        drain(stack, 0, 1, weights, slopes, False)
+        drain(stack, 0, 1, weights, slopes)

@@ -5,6 +5,7 @@ import numpy as np
 from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length, padded
 from sumwise.kernels.cpu.simd import (
     LANES,
+    Lanes,
     Pointer,
     exp,
     kernel,
@@ -74,56 +75,57 @@ def clear(values: Pointer, count: int) -> None:
 
 
 @kernel
-def drain(
-    stack: Stack, place: int, units: int, weights: Pointer, slopes: Pointer, per_log: bool
-) -> None:
-    """Hands a matrix to its sink. `slopes` are derivatives by the weights, or by their logs."""
-    inputs = stack.inputs
-    length = line_length(inputs)
-    unfloor = np.float32(1 / (1 - FLOOR * inputs))
+def drain(stack: Stack, place: int, units: int, weights: Pointer, slopes: Pointer) -> None:
+    """Hands a matrix, with the derivatives by its weights, to its sink."""
+    inputs, length = stack.inputs, line_length(stack.inputs)
     for unit in range(units):
-        shares, flows, total = weights + unit * length, slopes + unit * length, splat(0)
-        for vector in range(padded(inputs) // LANES):
-            at = vector * LANES
-            weight = load(shares, at)
-            flow = (weight - FLOOR32) * load(flows, at)
-            if per_log:
-                flow = flow / weight
-            store(shares, at, (weight - FLOOR32) * unfloor)
-            store(flows, at, flow)
-            total = total + flow
-        flows[length - 1] = lane_sum(total)
+        weight, slope, total = weights + unit * length, slopes + unit * length, splat(0)
+        for at in range(0, inputs, LANES):
+            total = total + _learned(weight, at) * load(slope, at)
+        slope[length - 1] = lane_sum(total)
     for unit in range(units):
-        shares, flows = weights + unit * length, slopes + unit * length
-        usage, line = flows[length - 1], place * units + unit
+        weight, slope = weights + unit * length, slopes + unit * length
+        usage, line = slope[length - 1], place * units + unit
         if stack.sink == ADAM:
-            _adam(stack, line, shares, flows, usage)
+            _adam(stack, line, weight, slope, _per_learned(usage, inputs))
         elif stack.sink == EM:
-            _em(stack, line, shares, flows, usage)
+            _em(stack, line, weight, slope, usage)
         elif stack.sink in (GRADIENT, EDGE_FLOWS):
             out = stack.first + line * inputs
-            centre = usage if stack.sink == GRADIENT else np.float32(0)
+            centre = _per_learned(usage, inputs) if stack.sink == GRADIENT else np.float32(0)
             for at in range(0, inputs, LANES):
-                change = load(flows, at) - load(shares, at) * centre
+                change = _learned(weight, at) * (load(slope, at) - centre)
                 store_some(out, at, load_some(out, at, inputs - at, 0) + change, inputs - at)
         else:
             stack.first[line] = usage
 
 
 @kernel
-def _adam(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float) -> None:
+def _learned(weights: Pointer, at: int) -> Lanes:
+    """The weights above the floor, which are zero past the end of a line."""
+    return load(weights, at) - FLOOR32
+
+
+@kernel
+def _per_learned(amount: float, inputs: int) -> float:
+    """Times `_learned`, this is `amount` times the softmax."""
+    return amount * np.float32(1 / (1 - FLOOR * inputs))
+
+
+@kernel
+def _adam(stack: Stack, line: int, weights: Pointer, slopes: Pointer, centre: float) -> None:
     inputs, numbers = stack.inputs, stack.numbers
     start = line * inputs
     logits, means, squares = stack.logits + start, stack.first + start, stack.second + start
-    step_size, unbias, epsilon, retain = numbers[0], numbers[1], numbers[4], numbers[5]
+    step_size, epsilon, retain = numbers[0], numbers[1], numbers[4]
     rate1, rate2 = splat(numbers[2]), splat(numbers[3])
 
     def update(at: int, count: int) -> None:
-        gradient = load(flows, at) - load(shares, at) * usage
+        gradient = _learned(weights, at) * (load(slopes, at) - centre)
         mean, square = load_some(means, at, count, 0), load_some(squares, at, count, 0)
         mean = mean + (gradient - mean) * rate1
         square = square + (gradient * gradient - square) * rate2
-        change = mean * step_size / (sqrt(square * unbias) + epsilon)
+        change = mean * step_size / (sqrt(square) + epsilon)
         store_some(logits, at, load_some(logits, at, count, 0) * retain + change, count)
         store_some(means, at, mean, count)
         store_some(squares, at, square, count)
@@ -135,10 +137,12 @@ def _adam(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float
 
 
 @kernel
-def _em(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float) -> None:
+def _em(stack: Stack, line: int, weights: Pointer, slopes: Pointer, usage: float) -> None:
     inputs, numbers = stack.inputs, stack.numbers
     step, prior, freshness = numbers[0], numbers[1], numbers[2]
-    arrived = usage
+    arrived, flows = usage, slopes
+    for at in range(0, inputs, LANES):
+        store(flows, at, _learned(weights, at) * load(slopes, at))
     if freshness:
         averages, total = stack.second + line * inputs, splat(0)
         for at in range(0, inputs, LANES):
@@ -150,9 +154,9 @@ def _em(stack: Stack, line: int, shares: Pointer, flows: Pointer, usage: float) 
         arrived, usage = lane_sum(total), stack.first[line]
     mass = (1 - step) * usage + step * arrived + prior
     if mass > LEAST_FLOW:
-        old, new = splat((1 - step) * usage / mass), splat(step / mass)
+        old, new = splat(_per_learned((1 - step) * usage / mass, inputs)), splat(step / mass)
         even = splat(prior / inputs / mass)
         for at in range(0, inputs, LANES):
-            share = load(shares, at) * old + load(flows, at) * new + even
+            share = _learned(weights, at) * old + load(flows, at) * new + even
             logit = log(larger(LEAST_SHARE, share))
             store_some(stack.logits, line * inputs + at, logit, inputs - at)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -131,12 +132,13 @@ class PortableWalk(Walk):
             for start in range(0, len(layer.regions), size):
                 chosen = slice(start, start + size)
                 partitions = layer.partitions[chosen].ravel()
-                sides = partitions if plan.tucker else (2 * partitions[:, None] + [0, 1]).ravel()
+                sides = 1 if plan.tucker else 2
+                matrices = sides * partitions[:, None] + np.arange(sides)
                 yield Block(
                     self._index(layer.regions[chosen]),
                     self._index(partitions),
                     self._index(plan.parts[partitions]),
-                    self._index(sides),
+                    self._index(matrices.ravel()),
                     layer.mixing_stack,
                     self._index(layer.mixing_places[chosen]),
                 )
