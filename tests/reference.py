@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import distributions
@@ -30,6 +31,14 @@ FINITE = [
     sw.leaves.Categorical(2),
 ]
 EVERY = [*FINITE[:3], sw.leaves.Gaussian(), sw.leaves.Poisson(), sw.leaves.Gamma()]
+
+
+@dataclass(frozen=True)
+class Laplace(sw.leaves.Leaf):
+    size = 2
+
+    def distribution(self, parameters):
+        return torch.distributions.Laplace(parameters[..., 0], parameters[..., 1].sigmoid())
 
 
 def small_model(structure, layer="tucker", leaves=FINITE, units=3, spread=1.5, seed=0, **options):

@@ -114,6 +114,9 @@ def test_real_values_with_holes(run):
         ("fit digits -o model --device tpu", "not available"),
         ("fit digits -o model/inside", "not a folder"),
         ("fit wrong.npy -o wrong.npy", "one of the inputs"),
+        ("fit digits -o wrong.npy", "holds data"),
+        ("fit digits -o model --resume --epochs 1", "another run"),
+        ("inpaint model digits --mask top -o out --overview o.txt", ".png"),
         ("score model wrong.npy", "shape"),
         ("score wrong.npy digits", "not a sumwise model"),
         ("info absent", "no model file"),
@@ -167,3 +170,25 @@ def test_help_does_not_import_torch():
     )
     assert "--resume" in result.stdout
     assert "torch" not in result.stderr
+
+
+@pytest.mark.parametrize("source", ["x.npy", "pictures --leaf bernoulli"])
+def test_binary_images_are_black_and_white(run, source):
+    x = np.random.default_rng(0).integers(2, size=(30, 4, 4), dtype=np.uint8)
+    np.save("x.npy", x)
+    for number, picture in enumerate(x):
+        sw.data.write_image(f"pictures/{number}.png", 255 * picture)
+    run(f"fit {source} -o model --units 2")
+    run("sample model -o samples")
+    assert set(sw.data.load("samples").values.ravel()) == {0, 255}
+    assert run("score model pictures") == run("score model x.npy")
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_real_valued_images_score_alike_as_pictures(run, white):
+    pixels = np.random.default_rng(0).integers(256, size=(30, 4, 4), dtype=np.uint8)
+    np.save("x.npy", pixels / 255 * white)
+    for number, picture in enumerate(pixels):
+        sw.data.write_image(f"pictures/{number}.png", picture)
+    run("fit x.npy -o model --units 2 --leaf gaussian")
+    assert run("score model pictures") == run("score model x.npy")

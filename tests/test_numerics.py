@@ -135,6 +135,8 @@ def test_nan_is_never_an_answer(dtype, place):
     model.engine.stacks[place].data.view(-1)[0] = math.nan
     with pytest.raises(ValueError, match="NaN"):
         model.log_prob(x)
+    with pytest.raises(ValueError, match="NaN"):
+        model.sample(2000)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,9 @@ def test_every_numeric_dtype_gives_the_same_answer(dtype):
     model = sw.Circuit(sw.structures.chain(3), sw.leaves.Categorical(256), 2)
     x = np.array([[0, 1, 1], [1, 0, 0]])
     assert torch.equal(model.log_prob(x.astype(dtype)[::-1]), model.log_prob(x).flip(0))
+    typed, plain = (model.given(rows, [True, False, False]) for rows in (x.astype(dtype), x))
+    assert torch.equal(typed.log_prob(x.astype(dtype)), plain.log_prob(x))
+    assert torch.equal(typed.marginals().log_prob(x.astype(dtype)), plain.marginals().log_prob(x))
 
 
 def test_observed_entries_come_back_bit_for_bit():
@@ -197,3 +202,23 @@ def test_queries_keep_no_state_on_the_model():
     assert posterior.log_prob(posterior.mode).isfinite().all()
     assert vars(model) == before
     assert all(map(torch.equal, model.parameters(), weights))
+
+
+def test_a_parameter_of_another_shape_is_refused():
+    model = sw.Circuit(sw.structures.chain(2), sw.leaves.Categorical(17), 2)
+    model.leaf_parameters[0].data = torch.zeros(2, 2, 4)
+    with pytest.raises(ValueError, match="must keep the shapes"):
+        model.log_prob([[6, 6]])
+
+
+def test_large_whole_numbers_come_back_untouched():
+    model = sw.Circuit(sw.structures.chain(2), [sw.leaves.Poisson(), sw.leaves.Gaussian()], 2)
+    posterior = model.given([[1_700_000_001, 0]], [True, False])
+    for answer in (posterior.mean, posterior.sample(), posterior.marginals().mean):
+        assert answer[0, 0].item() == 1_700_000_001
+
+
+def test_log_space_chunks_allow_for_every_term():
+    engine = sw.Circuit(sw.structures.chain(2), sw.leaves.Categorical(4), exact_zeros=True).engine
+    rows = next(engine.chunks(60_000, 1, False)).stop
+    assert rows * 32**3 * 8 < 2**30

@@ -137,8 +137,8 @@ def test_equal_samplers_have_one_repr():
         (lambda: Bisection(0), ValueError, "at least 1"),
         (lambda: Uniform((2, 9)).sample((8, 8)), ValueError, "2 x 9 does not fit"),
         (lambda: Grid(9, 0.5).sample((8, 12)), ValueError, "9 x 9 does not fit"),
-        (lambda: Bisection(2).sample((64,)), ValueError, "need images"),
-        (lambda: Bisection(2).sample((2, 8, 8, 3)), ValueError, "need images"),
+        (lambda: Bisection(2).sample((64,)), ValueError, "an image is"),
+        (lambda: Bisection(2).sample((2, 8, 8, 3)), ValueError, "an image is"),
     ],
 )
 def test_bad_arguments_are_named(call, error, message):

@@ -1,7 +1,5 @@
 """Every query against enumeration or quadrature."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 import reference
@@ -10,6 +8,7 @@ from reference import (
     EVERY,
     FINITE,
     STRUCTURES,
+    Laplace,
     assert_close,
     every_row,
     posterior_table,
@@ -120,14 +119,6 @@ def test_wide_sums_and_tables_are_sampled_rightly():
     assert_follows(model.given(x, observed).sample((30000,))[:, 0], rows, table[0])
 
 
-@dataclass(frozen=True)
-class Laplace(sw.leaves.Leaf):
-    size = 2
-
-    def distribution(self, parameters):
-        return torch.distributions.Laplace(parameters[..., 0], parameters[..., 1].sigmoid())
-
-
 @pytest.mark.parametrize("leaf", [*EVERY, Laplace()], ids=str)
 def test_each_family_against_quadrature(leaf, tmp_path):
     sw.Circuit(sw.structures.random_trees(2, repeats=2), leaf, 3).save(tmp_path / "model")
@@ -193,3 +184,12 @@ def test_no_rows_in_gives_no_rows_out():
         marginals.log_prob(x),
     ):
         assert answer.shape == (0, 2, 3)
+
+
+@pytest.mark.parametrize("hidden", [0.05, 0.15, 0.5])
+def test_the_mode_of_real_digits_beats_a_hundred_samples(hidden):
+    model = sw.Circuit(sw.structures.quad_graph((8, 8)), sw.leaves.Categorical(17), 8)
+    sw.fit(model, sw.data.load("digits"), epochs=4, optimizer=sw.Adam(0.2))
+    posterior = model.given(sw.data.load("digits:test").values[:20], torch.rand(20, 8, 8) > hidden)
+    best = posterior.log_prob(posterior.sample((100,))).amax(0)
+    assert (posterior.log_prob(posterior.mode) >= best - 1e-5).all()

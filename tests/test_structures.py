@@ -72,6 +72,7 @@ def test_deep_structures_need_no_recursion():
         (lambda: structures.quad_tree((5,)), "an image is"),
         (lambda: structures.quad_tree((4000, 3000)), "the limit is"),
         (lambda: structures.poon_domingos((200, 200), steps=1), "more than"),
+        (lambda: structures.quad_graph((1, 28, 28)), "channels first"),
         (lambda: structures.chain(0), "at least 1"),
     ],
 )

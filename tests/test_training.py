@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from reference import EVERY, STRUCTURES, assert_close, small_model
+from reference import EVERY, STRUCTURES, Laplace, assert_close, small_model
 from scipy import stats
 
 import sumwise as sw
@@ -37,7 +37,9 @@ def same_weights(a, b):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("objective", [OBJECTIVES[0], sw.objectives.Composite([([0, 1], [2, 4])])])
 def test_fit_gives_the_model_of_a_plain_torch_loop(layer, dtype, objective):
-    x, fused = data(holes=0.1), small_model("quad-graph", layer, EVERY, units=5).to(dtype)
+    # `fit` measures a Gaussian mean's steps in deviations, which torch's Adam does not.
+    leaves = [Laplace() if leaf == sw.leaves.Gaussian() else leaf for leaf in EVERY]
+    x, fused = data(holes=0.1), small_model("quad-graph", layer, leaves, units=5).to(dtype)
     plain = copy.deepcopy(fused)
     sw.fit(
         fused,
@@ -269,3 +271,47 @@ def test_bad_settings_are_refused_before_any_step(options, message):
     with pytest.raises(ValueError, match=message):
         sw.fit(model, data(), **options)
     assert same_weights(model, untouched)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 0.05, 1, 1000])
+@pytest.mark.parametrize("shift", [0, 30])
+def test_default_training_of_gaussians_works_at_any_scale(scale, shift):
+    x = scale * (shift + 6 * torch.randint(2, (600, 1)) + torch.randn(600, 4))
+    model = sw.Circuit(sw.structures.chain(4), sw.leaves.Gaussian(scale / 100), 4, "cp")
+    sw.fit(model, x)
+    assert sw.score(model, x).nll < 4 * stats.norm(0, scale).entropy() + np.log(2) + 0.2
+
+
+@pytest.mark.parametrize("number", [np.float32, torch.tensor])
+@pytest.mark.parametrize("optimizer", [sw.Adam, sw.EM, sw.FlowEM])
+def test_a_rate_may_be_any_kind_of_number(optimizer, number):
+    x, models = data(), [small_model("quad-graph", leaves=EVERY) for _ in range(2)]
+    for model, lr in zip(models, (0.25, number(0.25)), strict=True):
+        sw.fit(model, x, epochs=1, optimizer=optimizer(lr), seed=0)
+    assert same_weights(*models)
+
+
+def test_resuming_never_replaces_a_finished_model_by_a_lesser_one(tmp_path):
+    x, path = data(), tmp_path / "model"
+
+    def run(rows=x, **options):
+        model = small_model("quad-graph", leaves=EVERY)
+        return model, sw.fit(model, rows, seed=0, save_to=path, resume=True, **options)
+
+    (first, history), written = run(epochs=3), path.stat().st_ino
+    again, repeated = run(epochs=3)
+    assert same_weights(first, again)
+    assert repeated == history
+    for options in ({"epochs": 2}, {"minutes": 0.001}, {"epochs": 3, "rows": x[1:]}):
+        with pytest.raises(ValueError, match="from another run"):
+            run(**options)
+    assert path.stat().st_ino == written
+    assert run(epochs=4)[1].train[:3] == history.train
+
+
+def test_a_diverged_model_is_not_saved(tmp_path):
+    model = sw.Circuit(sw.structures.chain(1), sw.leaves.Poisson(), 1)
+    model.leaf_parameters[0].data.zero_()
+    with pytest.raises(ValueError, match="diverged"):
+        sw.fit(model, [[2]], epochs=1, optimizer=sw.Adam(1000), save_to=tmp_path / "m")
+    assert not list(tmp_path.iterdir())

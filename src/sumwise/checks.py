@@ -1,7 +1,7 @@
 """Checks on arguments and sizes, with messages that name the cause."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -16,10 +16,19 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 def whole_numbers(name: str, values: int | Sequence[int]) -> tuple[int, ...]:
     """One positive whole number, or several, as a tuple."""
-    several = values if isinstance(values, Sequence) else [values]
+    several = list(values) if isinstance(values, Iterable) else [values]
     if not several:
         raise ValueError(f"{name} must not be empty")
     return tuple(whole_number(name, value) for value in several)
+
+
+def image_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    sides = whole_numbers("the shape", shape)
+    if len(sides) not in (2, 3):
+        raise ValueError(f"an image is (height, width) or (height, width, channels), not {sides}")
+    if len(sides) == 3 and sides[0] in (1, 3) and sides[2] > 4:
+        raise ValueError(f"shape {sides} seems to have its channels first; move them last")
+    return sides
 
 
 def fits_in_memory(what: str, size: int, advice: str) -> None:

@@ -14,7 +14,7 @@ from typing import Self, final
 import numpy as np
 import torch
 
-from sumwise.checks import whole_number, whole_numbers
+from sumwise.checks import image_shape, whole_number, whole_numbers
 
 __all__ = ["Bisection", "Grid", "Sampler", "Uniform"]
 
@@ -185,10 +185,8 @@ def _real_number(name: str, value: float) -> float:
 
 
 def _height_and_width(shape: Sequence[int]) -> tuple[int, int]:
-    sizes = whole_numbers("shape", shape)
-    if len(sizes) not in (2, 3):
-        raise ValueError(f"patches need images of shape (H, W) or (H, W, channels), not {sizes}")
-    return sizes[0], sizes[1]
+    height, width, *_ = image_shape(shape)
+    return height, width
 
 
 def _canonical_size(size: int | tuple[int, int]) -> int | tuple[int, int]:

@@ -33,8 +33,7 @@ class Recipe:
             self, **{name: value for name, value in choices.items() if value is not None}
         )
 
-    def build(self, values: np.ndarray) -> Circuit:
-        shape = values.shape[1:]
+    def build(self, shape: tuple[int, ...]) -> Circuit:
         match self.structure:
             case "quad-tree":
                 graph = structures.quad_tree(shape)
@@ -50,13 +49,15 @@ class Recipe:
                 raise ValueError(
                     f"the structure must be one of {', '.join(STRUCTURES)}, not {other!r}"
                 )
-        return Circuit(graph, self.leaf, self.units, self.layer).centre_on(values)
+        return Circuit(graph, self.leaf, self.units, self.layer)
 
 
 def recipe(name: str, data: Dataset, leaf: leaves.Leaf | None = None) -> Recipe:
     """The preset of this name, for this data. Without `leaf`, the values decide the family."""
     if name not in PRESETS:
         raise ValueError(f"the preset must be one of {', '.join(PRESETS)}, not {name!r}")
+    if data.values.ndim < 2:
+        raise ValueError(f"the data has shape {data.values.shape}; for one variable, use [rows, 1]")
     leaf = leaf or leaf_for(data)
     if name == "thesis":
         published = {"adam": Adam(0.01), "em": EM(0.05), "flow-em": FlowEM()}
@@ -68,7 +69,8 @@ def recipe(name: str, data: Dataset, leaf: leaves.Leaf | None = None) -> Recipe:
         "em": EM(0.3, anneal=True),
         "flow-em": FlowEM(anneal=True),
     }
-    structure = "quad-tree" if is_image(data.values.shape[1:]) else "random-trees"
+    shape = data.values.shape[1:]
+    structure = "quad-tree" if len(shape) in (2, 3) else "random-trees"
     return Recipe(structure, leaf, 32, "cp", tuned, batch_size=100, epochs=10)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sumwise.circuit.engine import Engine
+from sumwise.circuit.engine import Engine, refuse_nan
 from sumwise.kernels.plan import ROOT, SUMS, Layer
 from sumwise.kernels.walk import Walk
 from sumwise.kernels.weights import normalised
@@ -59,6 +59,7 @@ class Chooser:
                     value = self._pick(_lines(stack, inputs, unit), None)
                 else:
                     parameters = _lines(stack, inputs, unit).to(engine.wide)
+                    refuse_nan(parameters)
                     value = leaf.distribution(parameters).sample().clamp(*leaf.bounds)
                 values[variables[inputs], draw] = value.to(values.dtype)
         return values.T
@@ -124,6 +125,7 @@ class Chooser:
 
     def _draw(self, odds: Tensor) -> Tensor:
         running = odds.cumsum(1)
+        refuse_nan(running[:, -1])
         # In (0, 1], so that an input with no weight is never reached.
         uniform = 1 - torch.rand(len(odds), 1, device=odds.device, generator=self.generator)
         return torch.searchsorted(running, uniform * running[:, -1:])[:, 0].clamp_(

@@ -86,8 +86,7 @@ class Engine:
             known = torch.where(in_table, values, 0)
         codes = torch.where(views, known.int(), UNOBSERVED).mT
         walk = self.back_end(self.plan, self.stacks, Evidence(codes, densities), keep)
-        if walk.log_values.isnan().any():
-            raise ValueError("the model's parameters include NaN or infinity, so it has no answer")
+        refuse_nan(walk.log_values)
         return walk
 
     @torch.no_grad()
@@ -96,11 +95,11 @@ class Engine:
         return walk.downward(torch.ones_like(walk.log_values), {}, every_input=True)
 
 
-def conditional(log_values: Tensor, first_row: int) -> Tensor:
+def conditional(log_values: Tensor, rows: slice) -> Tensor:
     """The first view's log-probability, given the second view if there is one."""
     if len(log_values) == 1:
         return log_values[0]
-    refuse_impossible(log_values[1], first_row)
+    refuse_impossible(log_values[1], range(rows.start, rows.stop))
     return log_values[0] - log_values[1]
 
 
@@ -108,7 +107,12 @@ def conditional_seeds(slopes: Tensor, views: int) -> Tensor:
     return torch.stack([slopes, -slopes][:views])
 
 
-def refuse_impossible(log_values: Tensor, first_row: int) -> None:
+def refuse_nan(result: Tensor) -> None:
+    if result.isnan().any():
+        raise ValueError("the model's parameters include NaN or infinity, so it has no answer")
+
+
+def refuse_impossible(log_values: Tensor, row_numbers: range | Tensor) -> None:
     if log_values.isneginf().any():
-        row = first_row + int(log_values.isneginf().nonzero()[0])
+        row = int(row_numbers[int(log_values.isneginf().nonzero()[0])])
         raise ValueError(f"cannot condition on row {row}: the model gives it probability zero")

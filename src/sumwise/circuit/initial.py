@@ -10,6 +10,7 @@ from sumwise.circuit.engine import Engine
 from sumwise.kernels.weights import zeros
 from sumwise.leaves import ExponentialLeaf
 
+SURVEYED = 500  # rows that centring looks at
 PIECE = 2**22  # elements that one generator fills, whatever the number of threads
 
 
@@ -32,20 +33,37 @@ def standard_normal(shape: Sequence[int], dtype: torch.dtype, device: torch.devi
 
 
 @torch.no_grad()
-def centre_leaves(engine: Engine, values: Tensor, observed: Tensor) -> None:
-    """Fits each unit to an even blend of its variable's data and one random value of it."""
-    rows = torch.randperm(len(values), device=values.device)[:1000]
+def centre_leaves(
+    engine: Engine,
+    values: Tensor,
+    observed: Tensor,
+    generator: torch.Generator | None = None,
+    least_gain: float = -torch.inf,
+) -> None:
+    """Fits each unit to an even blend of its variable's data and one random value of it.
+
+    A variable is left alone unless its typical value's best unit would gain `least_gain` nats.
+    """
+    rows = torch.randperm(len(values), generator=generator)[:SURVEYED].to(values.device)
     values, observed = values[rows], observed[rows]
     for family, leaf in engine.formula_families:
-        if isinstance(leaf, ExponentialLeaf):
-            x = engine.leaf_values(family, leaf, values, observed)
-            seen = observed.T[engine.index(family.variables)].to(x.dtype)
-            shares = seen + (seen.sum(1, keepdim=True) == 0)
-            shares /= shares.sum(1, keepdim=True)
-            picks = torch.multinomial(shares, engine.plan.units, replacement=True)
-            blend = [
-                (statistic.gather(1, picks) + (statistic * shares).sum(1, keepdim=True)) / 2
-                for statistic in leaf.statistics(x)
-            ]
-            stack = engine.stacks[family.stack]
-            stack.copy_(torch.where(seen.any(1)[:, None, None], leaf.matching(blend), stack))
+        stack, variables = engine.stacks[family.stack], engine.index(family.variables)
+        if not (isinstance(leaf, ExponentialLeaf) and stack.requires_grad):
+            continue
+        x, seen = engine.leaf_values(family, leaf, values, observed), observed.T[variables]
+        shares = (seen | ~seen.any(1, keepdim=True)).to(x.dtype)
+        shares /= shares.sum(1, keepdim=True)
+        picks = torch.multinomial(shares.cpu(), engine.plan.units, True, generator=generator)
+        blend = [
+            (statistic.gather(1, picks.to(x.device)) + (statistic * shares).sum(1, True)) / 2
+            for statistic in leaf.statistics(x)
+        ]
+        centred = leaf.matching(blend)
+        best = x.new_full((2, engine.plan.variables, len(rows)), -torch.inf)
+        for line, parameters in zip(best, (centred, stack.to(x.dtype)), strict=True):
+            for unit in parameters.split(1, 1):
+                logs = leaf.log_prob(unit, x)[:, 0]
+                line.scatter_reduce_(0, variables[:, None].expand_as(x), logs, "amax")
+        gain = (best[0] - best[1])[variables].masked_fill(~seen, torch.nan).nanmedian(1).values
+        moves = (gain > least_gain)[:, None, None] & stack.isfinite()
+        stack.copy_(torch.where(moves, centred, stack))

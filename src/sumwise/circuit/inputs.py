@@ -1,25 +1,45 @@
 """Checks a user's rows and masks, and flattens them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sumwise.checks import whole_number
 from sumwise.circuit.engine import Engine
+from sumwise.data import Dataset
 
 
 def as_tensor(x: Any, name: str) -> Tensor:
-    if isinstance(x, Tensor):
-        if x.is_complex():
-            raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
-        return x
-    array = np.asarray(x)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be a tensor or an array of numbers, not {array.dtype}")
-    if np.ma.is_masked(x):
-        array = x.astype(np.float64).filled(np.nan)
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    if not isinstance(x, Tensor):
+        array = np.asarray(x.values if isinstance(x, Dataset) else x)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be a tensor or an array of numbers, not {array.dtype}")
+        if np.ma.is_masked(x):
+            array = x.astype(np.float64).filled(np.nan)
+        x = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    if x.is_complex():
+        raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
+    # torch can neither compare nor promote the wider unsigned types.
+    return x.long() if x.dtype in (torch.uint16, torch.uint32, torch.uint64) else x
+
+
+def broadcast_value(value: Any, shape: torch.Size, device: torch.device) -> Tensor:
+    """A distribution's argument, expanded to [..., *shape]."""
+    value = as_tensor(value, "value").to(device)
+    try:
+        return value.expand(torch.broadcast_shapes(value.shape, shape))
+    except RuntimeError:
+        raise ValueError(
+            f"value has shape {list(value.shape)}, which does not broadcast with {list(shape)}"
+        ) from None
+
+
+def sample_sizes(sample_shape: int | Sequence[int]) -> torch.Size:
+    sizes = sample_shape if isinstance(sample_shape, Sequence) else [sample_shape]
+    return torch.Size(whole_number("a sample size", size, least=0) for size in sizes)
 
 
 def checked(engine: Engine, x: Any, observed: Any = None, name: str = "x") -> tuple[Tensor, Tensor]:
@@ -30,8 +50,6 @@ def checked(engine: Engine, x: Any, observed: Any = None, name: str = "x") -> tu
         raise ValueError(f"{name} has shape {list(values.shape)}, but the model takes [{wanted}]")
     if values.dtype == torch.bool:
         values = values.to(torch.uint8)
-    elif values.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot compare these
-        values = values.long()
     elif values.dtype == torch.float64:
         values = values.to(engine.wide)
     values = values.to(engine.device)

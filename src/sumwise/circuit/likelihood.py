@@ -29,7 +29,7 @@ class _LogProbability(torch.autograd.Function):
         result = torch.empty(len(values), dtype=engine.wide, device=engine.device)
         for rows in engine.chunks(len(values), len(views), keep):
             walk = engine.upward(values[rows], views[:, rows], keep)
-            result[rows] = conditional(walk.log_values, rows.start)
+            result[rows] = conditional(walk.log_values, rows)
         ctx.engine, ctx.walk = engine, walk if keep else None
         ctx.save_for_backward(views, values, *stacks)
         return result

@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 
 from sumwise.checks import fits_in_memory
 from sumwise.circuit.engine import Engine
-from sumwise.circuit.inputs import as_tensor
+from sumwise.circuit.inputs import broadcast_value, sample_sizes
 from sumwise.circuit.mixtures import Mixtures, is_listed, mixtures
 
 
@@ -68,13 +68,13 @@ class Marginals(Distribution):
         return result.view(*self.batch_shape, width)
 
     def log_prob(self, value: Any) -> Tensor:
-        value = as_tensor(value, "value").to(self._engine.device)
+        value = broadcast_value(value, self.batch_shape, self._engine.device)
         if value.isnan().any():
             raise ValueError("value includes NaN, which has no probability")
-        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        shape = value.shape
         result = torch.empty(shape, dtype=self._engine.dtype, device=value.device)
         flat = (shape[: len(shape) - len(self.batch_shape)].numel(), *self._values.shape)
-        for x, logs in zip(value.expand(shape).reshape(flat), result.view(flat), strict=True):
+        for x, logs in zip(value.reshape(flat), result.view(flat), strict=True):
             logs.copy_(torch.where(x == self._values, 0.0, -torch.inf))
             for block in self._mixtures():
                 self._put(logs, block, block.log_prob(x.T[block.variables].to(self._engine.wide)))
@@ -82,8 +82,9 @@ class Marginals(Distribution):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         """Draws each variable on its own, ignoring how they depend on each other."""
+        sample_shape = sample_sizes(sample_shape)
         result = self._values.new_empty(self._extended_shape(sample_shape))
-        for draw in result.view(torch.Size(sample_shape).numel(), *self.batch_shape):
+        for draw in result.view(sample_shape.numel(), *self.batch_shape):
             draw.copy_(self._each(Mixtures.sample, self._values))
         return result
 

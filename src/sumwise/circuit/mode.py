@@ -8,53 +8,57 @@ from sumwise.circuit.engine import Engine
 from sumwise.circuit.mixtures import is_listed, mixtures
 from sumwise.kernels.walk import Walk
 
-# The default search reads about this many parameters per row, so a huge model is only decoded.
-BUDGET = 2**26
+# With this few variables hidden, a lucky sample can beat a greedy decoding: search harder.
+SMALL_HOLE = 48
+# The default search reads about this many parameters for a row, so a huge model is only decoded.
+BUDGET, SMALL_HOLE_BUDGET = 2**26, 2**29
 CLIMB_COST = 500  # of a leaf unit whose values cannot be listed, in parameters
-# With this few variables hidden, a lucky sample can beat a greedy decoding, so climb regardless.
-FEW_HIDDEN = 32
 
 
-def default_effort(engine: Engine) -> tuple[int, int]:
-    """Starts and rounds. They depend on the model alone, not on what else is in the batch."""
+def default_effort(engine: Engine, small_hole: bool) -> tuple[int, int]:
+    """Starts and rounds. They do not depend on the number of rows."""
     climbed = sum(len(family.variables) for family, leaf in engine.families if not is_listed(leaf))
     cost = sum(stack.numel() for stack in engine.stacks) + CLIMB_COST * climbed * engine.plan.units
-    passes = BUDGET // cost
-    return min(max(passes // 128, 1), 32), min(passes // 4, 24)
+    if not small_hole:
+        return 1, min(BUDGET // cost // 4, 24)
+    effort = SMALL_HOLE_BUDGET // cost // 4
+    return min(max(effort, 1), 256), min(max(effort, 4), 24)
 
 
 def search(
-    engine: Engine, values: Tensor, observed: Tensor, walk: Walk, starts: int, rounds: Tensor
+    engine: Engine, values: Tensor, observed: Tensor, walk: Walk, starts: int, rounds: int
 ) -> Tensor:
-    """Decodes greedily and along `starts` - 1 random trees, climbs from each, and keeps the best.
+    """Decodes greedily and along random trees, climbs from the best, and keeps the highest.
 
-    `walk` is the upward walk of `observed`, and `rounds` the most steps for each row to climb.
+    `walk` is the upward walk of `observed`.
     """
-    count, hidden = len(values), ~observed
-    rows = torch.arange(count, device=engine.device)
+    hidden, rows = ~observed, torch.arange(len(values), device=engine.device)
     filled = [Chooser(engine, hidden, walk, rows, greedy=True, peaks=True).fill()]
     if starts > 1:
         generator = torch.Generator(engine.device).manual_seed(0)
         again = rows.repeat(starts - 1)
         filled += [Chooser(engine, hidden[again], walk, again, False, True, generator).fill()]
-    rows = rows.repeat(starts)
-    points = torch.where(hidden[rows], torch.cat(filled), values[rows])
-    heights = torch.zeros(len(points), dtype=engine.wide, device=engine.device)
-    climbers = ((rounds[rows] > 0) | (starts > 1)).nonzero()[:, 0]
-    for chunk in engine.chunks(len(climbers), 1, True):
-        at = climbers[chunk]
-        points[at], heights[at] = _climb(engine, points[at], hidden[rows[at]], rounds[rows[at]])
-    best = heights.view(starts, count).argmax(0)
-    return points[best * count + rows[:count]]
+    points = torch.where(hidden, torch.cat(filled).unflatten(0, (starts, -1)), values)
+    if starts > 1:
+        everything = torch.ones_like(hidden).repeat(starts, 1)[None]
+        heights = engine.upward(points.flatten(0, 1), everything, False).log_values.view(starts, -1)
+        heights, order = heights.sort(0, descending=True)
+        heights[1:].masked_fill_(heights[1:] == heights[:-1], -torch.inf)  # repeats go last
+        points = points[order.gather(0, heights.topk(max(1, starts // 8), 0).indices), rows]
+    if not rounds:
+        return points[0]
+    climbers = len(points)
+    tops, heights = _climb(engine, points.flatten(0, 1), hidden.repeat(climbers, 1), rounds)
+    return tops.unflatten(0, (climbers, -1))[heights.view(climbers, -1).argmax(0), rows]
 
 
-def _climb(engine: Engine, points: Tensor, hidden: Tensor, rounds: Tensor) -> tuple[Tensor, Tensor]:
+def _climb(engine: Engine, points: Tensor, hidden: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
     """Moves variables to their best values given the rest: many at once, fewer after a failure."""
     heights, targets, gains = _survey(engine, points, hidden)
     reach = hidden.sum(1)
-    for number in range(int(rounds.max())):
+    for _ in range(rounds):
         reach = torch.minimum(reach, (gains > 1e-6).sum(1))
-        live = ((reach > 0) & (rounds > number)).nonzero()[:, 0]
+        live = reach.nonzero()[:, 0]
         if not len(live):
             break
         rank = gains[live].argsort(dim=1, descending=True).argsort(1)

@@ -74,6 +74,7 @@ class Circuit(nn.Module):
             (len(family.variables), self.units, leaf.size)
             for family, leaf in zip(plan.families, numbers, strict=True)
         ]
+        self._shapes = shapes
         dtype, device = torch.get_default_dtype(), torch.get_default_device()
         if device.type == "cpu":
             count = sum(map(math.prod, shapes))
@@ -95,6 +96,11 @@ class Circuit(nn.Module):
     def engine(self) -> Engine:
         """The inner workings, for the trainer and the objectives."""
         stacks = (self.root, self.sums, *self.mixing, *self.leaf_parameters)
+        if (shapes := [stack.shape for stack in stacks]) != self._shapes:
+            raise ValueError(
+                f"the model's parameters must keep the shapes {self._shapes}, "
+                f"not {list(map(tuple, shapes))}"
+            )
         if len({(stack.dtype, stack.device) for stack in stacks}) > 1:
             raise ValueError("the model's parameters must all have one dtype and one device")
         if self.root.dtype not in (torch.float32, torch.float64):
@@ -129,7 +135,7 @@ class Circuit(nn.Module):
         return result.view(n, *self.event_shape)
 
     def centre_on(self, x: Any, observed: Any = None) -> "Circuit":
-        """Starts the leaves among the data, which helps when it is far from 0 or not of scale 1."""
+        """Starts the leaves among the data. `fit` does so itself for those that are far off."""
         engine = self.engine
         values, mask = checked(engine, x, observed)
         if len(values):

@@ -12,7 +12,7 @@ from sumwise.checks import fits_in_memory, whole_number
 from sumwise.circuit import mode
 from sumwise.circuit.choose import Chooser, draws_at_once
 from sumwise.circuit.engine import Engine, refuse_impossible
-from sumwise.circuit.inputs import as_tensor, checked
+from sumwise.circuit.inputs import broadcast_value, checked, sample_sizes
 from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.marginals import Marginals
 from sumwise.kernels.walk import Walk
@@ -29,6 +29,8 @@ class Posterior(Distribution):
 
     def __init__(self, engine: Engine, values: Tensor, observed: Tensor) -> None:
         dtype = torch.promote_types(values.dtype, value_dtype(engine))
+        if not values.is_floating_point() and (values.long().abs() > 2**24).any():
+            dtype = engine.wide  # float32 would round these, in the mean if not before
         self._engine, self._observed = engine, observed.clone()
         self._values = torch.where(observed, values.detach().to(dtype), 0)
         super().__init__(torch.Size([len(values)]), torch.Size(engine.shape), validate_args=False)
@@ -38,30 +40,23 @@ class Posterior(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         """log p(hidden part of `value` | observed part). A NaN is summed out."""
-        value = as_tensor(value, "value").to(self._engine.device)
-        try:
-            if value.shape[-len(self.event_shape) :] != self.event_shape:
-                raise RuntimeError
-            shape = torch.broadcast_shapes(value.shape, self._extended_shape())
-        except RuntimeError:
-            wanted = list(self._extended_shape())
-            raise ValueError(f"value has shape {list(value.shape)}, not [..., {wanted}]") from None
+        value = broadcast_value(value, self._extended_shape(), self._engine.device)
+        shape = value.shape
         batch = shape[: -len(self.event_shape)]
         flat = (batch.numel(), *self.event_shape)
         known, given = (
             tensor.view(self._extended_shape()).expand(shape).reshape(flat)
             for tensor in (self._values, self._observed)
         )
-        joined = torch.where(given, known, value.expand(shape).reshape(flat))
+        joined = torch.where(given, known, value.reshape(flat))
         values, observed = checked(self._engine, joined, name="value")
         views = torch.stack([observed, given.view_as(observed)])
         return log_probability(self._engine, values, views).to(self._engine.dtype).view(batch)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         """Exact draws, [*sample_shape, rows, *shape]."""
-        if isinstance(sample_shape, int):
-            sample_shape = (sample_shape,)
-        count = torch.Size(whole_number("a sample size", n, 0) for n in sample_shape).numel()
+        sample_shape = sample_sizes(sample_shape)
+        count = sample_shape.numel()
         size = count * self._values.numel() * self._values.itemsize
         fits_in_memory(f"{count:,} samples of each row", size, "draw fewer at a time")
         result = self._values.repeat(count, 1, 1)
@@ -112,21 +107,23 @@ class Posterior(Distribution):
     def find_mode(self, starts: int | None = None, rounds: int | None = None) -> Tensor:
         """Searches for each row's likeliest completion, which is NP-hard to find for sure.
 
-        It climbs for up to `rounds` passes from each of `starts` decodings, the first greedy. By
-        default a small model is searched widely, and a large one is only decoded.
+        It scores `starts` decodings, the first greedy, and climbs from the best eighth for up to
+        `rounds` passes. By default a small model is searched widely, and a large one only decoded.
         """
-        usual_starts, usual_rounds = mode.default_effort(self._engine)
-        starts = usual_starts if starts is None else whole_number("starts", starts)
-        hidden = (~self._observed).sum(1)
-        if rounds is None:
-            limits = torch.where(hidden <= mode.FEW_HIDDEN, max(usual_rounds, 4), usual_rounds)
-        else:
-            limits = torch.full_like(hidden, whole_number("rounds", rounds, 0))
-        result = self._values.clone()
-        for rows, walk in self._walks(keep=True, copies=starts):
-            values, observed = self._values[rows], self._observed[rows]
-            best = mode.search(self._engine, values, observed, walk, starts, limits[rows])
-            result[rows] = torch.where(observed, values, best.to(result.dtype))
+        engine, result = self._engine, self._values.clone()
+        is_small = (~self._observed).sum(1) <= mode.SMALL_HOLE
+        for small in (False, True):
+            usual_starts, usual_rounds = mode.default_effort(engine, small)
+            tries = usual_starts if starts is None else whole_number("starts", starts)
+            steps = usual_rounds if rounds is None else whole_number("rounds", rounds, least=0)
+            group = (is_small == small).nonzero()[:, 0]
+            for chunk in engine.chunks(len(group), tries, keep=True):
+                rows = group[chunk]
+                values, observed = self._values[rows], self._observed[rows]
+                walk = engine.upward(values, observed[None], keep=True)
+                refuse_impossible(walk.log_values[0], rows)
+                best = mode.search(engine, values, observed, walk, tries, steps)
+                result[rows] = torch.where(observed, values, best.to(result.dtype))
         return result.view(self._extended_shape())
 
     @cached_property
@@ -140,10 +137,10 @@ class Posterior(Distribution):
             mean[rows], variance[rows] = chunk.moments()
         return mean, variance
 
-    def _walks(self, keep: bool, copies: int = 1) -> Iterator[tuple[slice, Walk]]:
-        for rows in self._engine.chunks(len(self._values), copies, keep):
+    def _walks(self, keep: bool) -> Iterator[tuple[slice, Walk]]:
+        for rows in self._engine.chunks(len(self._values), 1, keep):
             walk = self._engine.upward(self._values[rows], self._observed[None, rows], keep)
-            refuse_impossible(walk.log_values[0], rows.start)
+            refuse_impossible(walk.log_values[0], range(rows.start, rows.stop))
             yield rows, walk
 
 

@@ -51,8 +51,9 @@ def fit(
 
     from sumwise import presets, training
     from sumwise.cli import specs
-    from sumwise.cli.pictures import as_values
+    from sumwise.cli.pictures import as_values, shading
     from sumwise.data import is_named, load, validation_for
+    from sumwise.data.images import IMAGE_SUFFIXES
     from sumwise.storage import check_writable
     from sumwise.training.checkpoint import checkpoint_path
 
@@ -60,6 +61,8 @@ def fit(
     refuse_overwriting(
         [output], [Path(name) for name in (data, valid) if name and not is_named(name)]
     )
+    if output.exists() and output.suffix.lower() in (".npy", ".gz", *IMAGE_SUFFIXES):
+        raise ValueError(f"{output} holds data, not a model; choose another name for the output")
     goal, place, dataset = specs.parse_objective(objective), device_named(device), load(data)
     recipe = presets.recipe(preset, dataset, specs.parse_leaf(leaf) if leaf else None).changed(
         structure=structure or ("poon-domingos" if steps else "random-trees" if repeats else None),
@@ -75,13 +78,16 @@ def fit(
     method = recipe.optimizers[optimizer]
 
     torch.manual_seed(seed)
-    source = valid or validation_for(data)
-    train, held_out = _hold_out(dataset.values) if source is None else (dataset.values, None)
-    model = recipe.build(train).to(place)
-    model.metadata = {"levels": dataset.levels, "objective": objective, "optimizer": optimizer}
-    if source not in (None, "none"):
-        held_out = as_values(model, load(str(source)))
-    if resume and not checkpoint_path(output).exists():
+    model = recipe.build(dataset.values.shape[1:]).to(place)
+    if dataset.names and recipe.leaf.bounds[1] < 255:  # pictures with as few shades as the leaf
+        dataset = replace(dataset, levels=int(recipe.leaf.bounds[1]) + 1)
+    model.metadata = {**shading(dataset), "objective": objective, "optimizer": optimizer}
+    train, held_out = as_values(model, dataset), None
+    if (source := valid or validation_for(data)) is None:
+        train, held_out = _hold_out(train)
+    elif source != "none":
+        held_out = as_values(model, load(source))
+    if resume and not (output.exists() or checkpoint_path(output).exists()):
         say(f"There is no checkpoint beside {output}, so this run starts from the beginning.")
     history = training.fit(
         model,

@@ -19,7 +19,7 @@ def info(model: Model, as_json: Json = False, device: Device = "cpu") -> None:
         "dtype": str(circuit.root.dtype).removeprefix("torch."),
         "back end": circuit.engine.back_end.name,
     }
-    facts |= {k: v for k, v in circuit.metadata.items() if v is not None and k not in facts}
+    facts |= {k: v for k, v in circuit.metadata.items() if k not in (*facts, "run")}
     if as_json:
         print(json.dumps(facts))
         return

@@ -39,6 +39,8 @@ def inpaint(
 
     if method not in ("mean", "mode", "sample"):
         raise ValueError(f"the method must be mean, mode or sample, not {method!r}")
+    if overview and overview.suffix.lower() != ".png":
+        raise ValueError(f"the overview must be a .png file, not {overview}")
     circuit, data = open_model(model, device), load(images)
     shape = circuit.structure.shape
     if not is_image(shape):

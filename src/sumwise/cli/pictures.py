@@ -1,6 +1,7 @@
 """Between a model's values and 8-bit pictures."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,16 @@ from sumwise.circuit import Circuit
 from sumwise.data import Dataset, from_pixels, to_pixels
 from sumwise.presets import is_image
 from sumwise.storage import replacing
+
+
+def shading(data: Dataset) -> dict[str, Any]:
+    """What a model must remember to draw this data: its grey levels, or its black and white."""
+    if data.levels is not None:
+        return {"levels": data.levels}
+    values = np.ma.masked_invalid(data.values)
+    low, high = (float(values.min()), float(values.max())) if values.count() else (0.0, 1.0)
+    usual = [[0, white] for white in (1, 255) if low >= 0 and white / 4 <= high <= white]
+    return {"range": usual[0] if usual else [low, high if high > low else low + 1]}
 
 
 def grey_levels(model: Circuit) -> int | None:
@@ -20,12 +31,19 @@ def grey_levels(model: Circuit) -> int | None:
     return int(top) + 1 if 0 < top < np.inf else None
 
 
+def _black_and_white(model: Circuit) -> tuple[float, float]:
+    levels = grey_levels(model)
+    return (0, levels - 1) if levels else tuple(model.metadata.get("range", (0, 1)))
+
+
 def as_pictures(model: Circuit, values: np.ndarray) -> np.ndarray:
-    """uint8 images. Without grey levels, 0 to 1 runs from black to white."""
+    """uint8 images."""
     shape = model.structure.shape
     if not is_image(shape):
         raise ValueError(f"the model's rows have shape {list(shape)} and are not images; use .npy")
-    pictures = to_pixels(values, grey_levels(model) or 2)
+    black, white = _black_and_white(model)
+    levels = grey_levels(model)
+    pictures = to_pixels(values if levels else (values - black) / (white - black), levels or 2)
     return pictures[..., 0] if shape[2:] == (1,) else pictures
 
 
@@ -41,7 +59,8 @@ def as_values(model: Circuit, data: Dataset, missing: np.ndarray | None = None) 
         elif (values == values[..., :1]).all():
             values = values[..., 0].reshape(-1, *shape)
         levels = grey_levels(model)
-        values = from_pixels(values, levels) if levels else values / 255
+        black, white = _black_and_white(model)
+        values = from_pixels(values, levels) if levels else black + values / 255 * (white - black)
     if values.shape[1:] != shape:
         raise ValueError(
             f"the data's rows have shape {list(values.shape[1:])}, "

@@ -46,4 +46,6 @@ def _read_path(path: Path) -> Dataset:
     values = read_npy(path) if suffix == ".npy" else read_idx(path)
     if values.dtype == np.bool_:
         return Dataset(values.astype(np.uint8), 2)
-    return Dataset(values, 256 if values.dtype == np.uint8 else None)
+    if values.dtype == np.uint8:
+        return Dataset(values, 2 if values.max(initial=0) == 1 else 256)
+    return Dataset(values, None)

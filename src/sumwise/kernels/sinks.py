@@ -64,13 +64,14 @@ class AdamStep(Sink):
     retain: float  # what weight decay leaves
 
     def take(self, logits: Tensor, flows: Tensor) -> None:
-        self.climb(logits, _gradient(logits, flows))
+        change = self.change(_gradient(logits, flows))
+        logits.mul_(self.retain).add_(change)
 
-    def climb(self, parameters: Tensor, gradient: Tensor) -> None:
+    def change(self, gradient: Tensor) -> Tensor:
+        """Takes a gradient into the moments, and returns the move that they call for."""
         self.mean.lerp_(gradient, self.rate1)
         self.square.lerp_(gradient * gradient, self.rate2)
-        spread = self.square.sqrt().add_(self.epsilon)
-        parameters.mul_(self.retain).addcdiv_(self.mean, spread, value=self.step_size)
+        return self.step_size * self.mean / self.square.sqrt().add_(self.epsilon)
 
 
 @dataclass(frozen=True)

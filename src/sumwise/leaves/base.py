@@ -58,6 +58,10 @@ class Leaf(ABC):
         distribution = self.distribution(parameters)
         return distribution.mean, distribution.variance
 
+    def stride(self, parameters: Tensor) -> Tensor:
+        """Each parameter's natural unit of length, in which `fit` measures Adam's steps."""
+        return torch.ones_like(parameters)
+
     def mode(self, parameters: Tensor) -> Tensor:
         return self.distribution(parameters).mode.clamp(*self.bounds)
 

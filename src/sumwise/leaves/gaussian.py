@@ -33,6 +33,10 @@ class Gaussian(ExponentialLeaf):
     def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         return parameters[..., 0], self.min_std**2 + (2 * parameters[..., 1]).exp()
 
+    def stride(self, parameters: Tensor) -> Tensor:
+        deviation = self.moments(parameters)[1].sqrt()
+        return torch.stack([deviation, torch.ones_like(deviation)], -1)
+
     def distribution(self, parameters: Tensor) -> distributions.Distribution:
         mean, variance = self.moments(parameters)
         return distributions.Normal(mean, variance.sqrt(), validate_args=False)

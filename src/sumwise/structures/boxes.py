@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from sumwise.checks import image_shape
 from sumwise.structures.graph import RegionGraph, event_shape
 from sumwise.structures.growth import grow
 
@@ -12,9 +13,7 @@ Cuts = Callable[[int, int], tuple[Iterable[int], Iterable[int]]]
 
 def cut_image(shape: Sequence[int], cuts: Cuts) -> RegionGraph:
     """`cuts(height, width)` gives the rows and the columns at which to cut such a rectangle."""
-    sides = event_shape(shape)
-    if len(sides) not in (2, 3):
-        raise ValueError(f"an image is (height, width) or (height, width, channels), not {sides}")
+    sides = event_shape(image_shape(shape))
     channels = math.prod(sides[2:])
 
     def split(box: Box) -> list[tuple[Box, Box]]:

@@ -1,13 +1,14 @@
 """The state of a run, on disk, from which it can go on exactly."""
 
+import json
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from sumwise.circuit import Circuit
+from sumwise.circuit import Circuit, load
 from sumwise.storage import check_writable, tensors
 from sumwise.training.history import History
 
@@ -35,19 +36,29 @@ class Run:
     best: dict[str, Tensor] = field(default_factory=dict)
 
 
+class Limits(NamedTuple):
+    epochs: float
+    seconds: float
+    set_the_rate: bool  # so a resumed run may not change them
+
+
 class Checkpoints:
     """Keeps the best model so far in `path`, and the run's state beside it."""
 
-    def __init__(self, path: str | Path, settings: dict[str, Any], size: int) -> None:
-        self.path, self.settings = Path(path), settings
+    def __init__(
+        self, path: str | Path, settings: dict[str, Any], limits: Limits, size: int
+    ) -> None:
+        self.path, self.limits = Path(path), limits
+        self.fingerprint = tensors.checksum({}, json.dumps(settings))
+        self.settings = settings | {"length": repr(limits) if limits.set_the_rate else None}
         self.state_path = checkpoint_path(path)
         check_writable(self.path)
         check_writable(self.state_path)
         self._wait(size / 5e8)  # a guess at the disk, until a save has been timed
 
-    def save_if_due(self, run: Run) -> None:
-        if time.monotonic() >= self._due:
-            self.save(run)
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
 
     def save(self, run: Run) -> None:
         began, current = time.monotonic(), run.model.state_dict()
@@ -55,16 +66,24 @@ class Checkpoints:
         flat = {f"{group}/{name}": t for group, part in groups.items() for name, t in part.items()}
         description = {"settings": self.settings, "position": asdict(run.position)}
         tensors.write(self.state_path, "checkpoint", VERSION, flat, description)
+        run.model.metadata.pop("run", None)
         run.model.save_with(self.path, run.best or current)
         self._wait(time.monotonic() - began)
 
     def finish(self, run: Run) -> None:
+        run.model.metadata["run"] = {
+            "settings": self.fingerprint,
+            "limits": [str(self.limits.epochs), str(self.limits.seconds)],  # JSON has no infinity
+            "history": asdict(run.position.history),
+        }
         run.model.save(self.path)
         self.state_path.unlink(missing_ok=True)
 
     def restore(self, run: Run) -> None:
-        """Puts `run` where the checkpoint was made. With none, it starts from the beginning."""
+        """Puts `run` where the checkpoint was made. With none, no work was lost."""
         if not self.state_path.exists():
+            if self.path.exists():
+                self._restore_finished(run)
             return
         flat, saved = tensors.read(self.state_path, "checkpoint", VERSION)
         for name, value in self.settings.items():
@@ -84,6 +103,22 @@ class Checkpoints:
         run.best = {name: tensor.to(device, copy=True) for name, tensor in groups["best"].items()}
         position = saved["position"]
         run.position = Position(**position | {"history": History(**position["history"])})
+        run.position.history.stopped = ""
+
+    def _restore_finished(self, run: Run) -> None:
+        """Takes the result if this very run has finished; only a longer one may start over it."""
+        saved = load(self.path)
+        record = saved.metadata.get("run", {})
+        epochs, seconds = map(float, record.get("limits", (0, 0)))
+        shorter = self.limits.epochs < epochs or self.limits.seconds < seconds
+        if shorter or record.get("settings") != self.fingerprint:
+            raise ValueError(
+                f"cannot resume: {self.path} is from another run, and has no checkpoint beside "
+                "it; start afresh without resuming to replace it"
+            )
+        if (epochs, seconds) == self.limits[:2]:
+            run.model.load_state_dict(saved.state_dict())
+            run.position.history = History(**record["history"])
 
     def _wait(self, cost: float) -> None:
         self._due = time.monotonic() + max(LEAST_INTERVAL, WORK_PER_SAVE * cost)

@@ -15,12 +15,13 @@ from torch import Tensor
 from sumwise.checks import fits_in_memory, whole_number
 from sumwise.circuit import Circuit
 from sumwise.circuit.engine import Engine
+from sumwise.circuit.initial import centre_leaves
 from sumwise.circuit.inputs import checked
 from sumwise.circuit.likelihood import log_probability
 from sumwise.kernels.weights import zeros_like
 from sumwise.objectives import MaximumLikelihood, Objective
 from sumwise.storage.tensors import checksum
-from sumwise.training.checkpoint import Checkpoints, Position, Run
+from sumwise.training.checkpoint import Checkpoints, Limits, Position, Run
 from sumwise.training.history import History
 from sumwise.training.interrupts import deferred_interrupt
 from sumwise.training.optimizers import Optimizer, resolved
@@ -28,6 +29,7 @@ from sumwise.training.progress import Report, reporting
 from sumwise.training.step import STEP_BYTES, take_step
 
 DEFAULT_EPOCHS = 20
+FAR_FROM_DATA = 1.0  # nats a value: leaves this far off would take Adam too long to bring back
 
 
 def fit(
@@ -85,9 +87,13 @@ def fit(
     )
     run, checkpoints = Run(model, start, job.optimizer.start(engine)), None
     if save_to is not None:
-        checkpoints = Checkpoints(save_to, job.settings(model, seed), job.state_bytes)
+        checkpoints = Checkpoints(save_to, job.settings(model, seed), job.limits, job.state_bytes)
         if resume:
             checkpoints.restore(run)
+    if run.position.history.stopped:
+        return run.position.history
+    if job.epochs and not run.position.history.steps:
+        centre_leaves(engine, *rows, _generator(run.position.seed), least_gain=FAR_FROM_DATA)
 
     history = run.position.history
     with deferred_interrupt() as pressed, reporting(progress, engine.plan.variables) as report:
@@ -100,6 +106,8 @@ def fit(
             checkpoints.save(run)
         if run.best:
             model.load_state_dict(run.best)
+        elif history.steps:
+            job.refuse_divergence()
         if checkpoints and history.stopped != "interrupt":
             checkpoints.finish(run)
         elif checkpoints and history.steps and not pressed.is_set():
@@ -133,6 +141,17 @@ class Job:
         copies = self.optimizer.copies + (self.valid is not None)
         return copies * sum(stack.nbytes for stack in self.engine.stacks)
 
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.epochs, self.seconds, self.optimizer.anneal)
+
+    @torch.no_grad()
+    def refuse_divergence(self) -> None:
+        """The next step would notice, but by then the model might have been saved."""
+        values, observed = (tensor[:8] for tensor in self.rows)
+        if not log_probability(self.engine, values, observed[None]).float().isfinite().all():
+            raise ValueError("training diverged; lower the learning rate")
+
     def check(self) -> None:
         engine = self.engine
         self.optimizer.check(engine, self.objective)
@@ -153,7 +172,6 @@ class Job:
             "optimizer": repr(self.optimizer),
             "objective": repr(self.objective),
             "seed": seed,
-            "length": repr((self.epochs, self.seconds)) if self.optimizer.anneal else None,
         }
 
     def train(
@@ -188,8 +206,9 @@ class Job:
                     position.seconds = time.monotonic() - began
                     history.seconds.append(position.seconds)
                     report.epoch(history)
-                if checkpoints:
-                    checkpoints.save_if_due(run)
+                if checkpoints and checkpoints.is_due:
+                    self.refuse_divergence()
+                    checkpoints.save(run)
                 if out_of_time:
                     break
         return reason

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import torch
@@ -28,6 +28,9 @@ class Optimizer(ABC):
     most_lr: ClassVar[float] = math.inf
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is float:  # not a NumPy scalar or a tensor
+                object.__setattr__(self, field.name, float(getattr(self, field.name)))
         if not (0 < self.lr <= self.most_lr and math.isfinite(self.lr)):
             limit = "" if self.most_lr == math.inf else f" and at most {self.most_lr:g}"
             raise ValueError(f"lr must be above 0{limit}, not {self.lr}")
@@ -63,6 +66,7 @@ class Adam(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "betas", tuple(map(float, self.betas)))
         if not (all(0 <= b < 1 for b in self.betas) and self.eps > 0 and self.weight_decay >= 0):
             raise ValueError(
                 "Adam needs betas in [0, 1), eps above 0 and weight_decay of 0 or more"
@@ -100,7 +104,9 @@ class Adam(Optimizer):
 
     def update_leaves(self, leaf: Leaf, parameters: Tensor, summary: Tensor, sink: Any) -> None:
         # An outlier's gradient must not overflow when squared.
-        sink.climb(parameters, summary.clamp(-1e15, 1e15).to(parameters.dtype))
+        stride = leaf.stride(parameters)
+        gradient = (summary * stride).clamp(-1e15, 1e15).to(parameters.dtype)
+        parameters += stride * sink.change(gradient)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,9 @@ def take_step(
         walk = engine.upward(values[rows], views[:, rows], keep=True)
         if walk.log_values.isneginf().any():
             row = row_numbers[rows][walk.log_values[0].isneginf()][0]
-            raise ValueError(f"cannot train on row {row}: the model gives it probability zero")
+            raise ValueError(
+                f"cannot train on row {row}: the model rules it out, or training has diverged"
+            )
         signs = conditional_seeds(torch.full_like(walk.log_values[0], term.weight), len(views))
         total += float((signs * walk.log_values).sum())
         flows = walk.downward(signs / len(values), totals or sinks)

@@ -29,7 +29,7 @@ class Stack:
     input_flows: Floats = None
     wants_input_flows: int = 0
     sink: int = NO_SINK
-    first: Floats = None  # the sink's tensors and numbers, in the order of its fields
+    first: Floats = None  # the sink's tensors and numbers, as `walk.SINKS` lists them
     second: Floats = None
     numbers: Floats = None
 

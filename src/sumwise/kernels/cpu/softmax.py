@@ -107,7 +107,7 @@ def _learned(weights: Pointer, at: int) -> Lanes:
 
 
 @kernel
-def _per_learned(amount: float, inputs: int) -> float:
+def _per_learned(amount: float, inputs: int) -> Lanes:
     """Times `_learned`, this is `amount` times the softmax."""
     return amount * np.float32(1 / (1 - FLOOR * inputs))
 

@@ -22,12 +22,17 @@ from sumwise.kernels.weights import RULED_OUT, zeros
 
 CPU = torch.device("cpu")
 WIDEST_TILE = 6 * LANES
-SINKS = {
-    sink_types.Gradient: layout.GRADIENT,
-    sink_types.EdgeFlows: layout.EDGE_FLOWS,
-    sink_types.UnitFlows: layout.UNIT_FLOWS,
-    sink_types.AdamStep: layout.ADAM,
-    sink_types.EMStep: layout.EM,
+# Each sink's rule in the kernels, and the fields that the rule reads as tensors and as numbers.
+SINKS: dict[type[Sink], tuple[int, tuple[str, ...], tuple[str, ...]]] = {
+    sink_types.Gradient: (layout.GRADIENT, ("total",), ()),
+    sink_types.EdgeFlows: (layout.EDGE_FLOWS, ("total",), ()),
+    sink_types.UnitFlows: (layout.UNIT_FLOWS, ("usage",), ()),
+    sink_types.AdamStep: (
+        layout.ADAM,
+        ("mean", "square"),
+        ("step_size", "epsilon", "rate1", "rate2", "retain"),
+    ),
+    sink_types.EMStep: (layout.EM, ("usage", "average"), ("step", "prior", "freshness")),
 }
 
 
@@ -149,12 +154,9 @@ class CpuWalk(Walk):
         for place, sink in sinks.items():
             record = self.records[place]
             if record.inputs:
-                fields = vars(sink).values()
-                tensors = [field for field in fields if isinstance(field, Tensor)]
-                record.sink = SINKS[type(sink)]
-                record.first, record.second = [*tensors, None, None][:2]
-                numbers = [field for field in fields if isinstance(field, int | float)]
-                record.numbers = np.array(numbers, np.float32)
+                record.sink, tensors, numbers = SINKS[type(sink)]
+                record.first, record.second = [*(getattr(sink, name) for name in tensors), None][:2]
+                record.numbers = np.array([getattr(sink, name) for name in numbers], np.float32)
         job.seeds, job.covers_unobserved = seeds.float().contiguous(), every_input
         self._run(is_upward=False)
         for stack, record in zip(self.stacks, self.records, strict=True):

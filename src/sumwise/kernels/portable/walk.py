@@ -55,7 +55,10 @@ class PortableWalk(Walk):
     @staticmethod
     def bytes_per_row(plan: Plan, keep: bool) -> int:
         kept = (plan.shapes[SUMS][0] + plan.regions) * keep
-        return 8 * plan.units * (plan.regions + 2 * len(plan.input_variable) + kept)
+        arity = max((layer.partitions.shape[1] for layer in plan.layers), default=1)
+        # A block is never less than one region, whose terms are held a few times over.
+        block = 6 * arity * plan.shapes[SUMS][2] * (1 if plan.floor else plan.units)
+        return 8 * (plan.units * (plan.regions + 2 * len(plan.input_variable) + kept) + block)
 
     @property
     def intact(self) -> bool:
