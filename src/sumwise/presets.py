@@ -26,6 +26,7 @@ class Recipe:
     patience: int = 8
     steps: tuple[int, ...] = (4, 1)  # of Poon-Domingos
     repeats: int = 8  # of random trees
+    uniform_start_for_em: bool = False  # weights, not logits, are drawn at random
 
     def changed(self, **choices: Any) -> "Recipe":
         """This recipe with every choice that is not None."""
@@ -33,7 +34,7 @@ class Recipe:
             self, **{name: value for name, value in choices.items() if value is not None}
         )
 
-    def build(self, shape: tuple[int, ...]) -> Circuit:
+    def build(self, shape: tuple[int, ...], optimizer: Optimizer) -> Circuit:
         match self.structure:
             case "quad-tree":
                 graph = structures.quad_tree(shape)
@@ -49,7 +50,12 @@ class Recipe:
                 raise ValueError(
                     f"the structure must be one of {', '.join(STRUCTURES)}, not {other!r}"
                 )
-        return Circuit(graph, self.leaf, self.units, self.layer)
+        model = Circuit(graph, self.leaf, self.units, self.layer)
+        if self.uniform_start_for_em and isinstance(optimizer, EM):
+            tables = model.leaf_parameters if isinstance(self.leaf, leaves.Categorical) else []
+            for logits in (model.root, model.sums, *model.mixing, *tables):
+                logits.data.uniform_(1e-6, 1.0).log_()
+        return model
 
 
 def recipe(name: str, data: Dataset, leaf: leaves.Leaf | None = None) -> Recipe:
@@ -61,7 +67,16 @@ def recipe(name: str, data: Dataset, leaf: leaves.Leaf | None = None) -> Recipe:
     leaf = leaf or leaf_for(data)
     if name == "thesis":
         published = {"adam": Adam(0.01), "em": EM(0.05), "flow-em": FlowEM()}
-        return Recipe("poon-domingos", leaf, 32, "tucker", published, batch_size=100, epochs=64)
+        return Recipe(
+            "poon-domingos",
+            leaf,
+            32,
+            "tucker",
+            published,
+            batch_size=100,
+            epochs=64,
+            uniform_start_for_em=True,
+        )
     # Logits bear a high rate, which would throw a mean or a deviation far off.
     is_table = isinstance(leaf, leaves.Categorical)
     tuned = {

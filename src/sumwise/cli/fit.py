@@ -78,7 +78,7 @@ def fit(
     method = recipe.optimizers[optimizer]
 
     torch.manual_seed(seed)
-    model = recipe.build(dataset.values.shape[1:]).to(place)
+    model = recipe.build(dataset.values.shape[1:], method).to(place)
     if dataset.names and recipe.leaf.bounds[1] < 255:  # pictures with as few shades as the leaf
         dataset = replace(dataset, levels=int(recipe.leaf.bounds[1]) + 1)
     model.metadata = {**shading(dataset), "objective": objective, "optimizer": optimizer}

@@ -5,121 +5,23 @@ import math
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sumwise.checks import fits_in_memory, whole_number
+from sumwise.checks import fits_in_memory
 from sumwise.circuit import Circuit
 from sumwise.circuit.engine import Engine
-from sumwise.circuit.initial import centre_leaves
-from sumwise.circuit.inputs import checked
 from sumwise.circuit.likelihood import log_probability
 from sumwise.kernels.weights import zeros_like
-from sumwise.objectives import MaximumLikelihood, Objective
+from sumwise.objectives import Objective
 from sumwise.storage.tensors import checksum
 from sumwise.training.checkpoint import Checkpoints, Limits, Position, Run
-from sumwise.training.history import History
-from sumwise.training.interrupts import deferred_interrupt
-from sumwise.training.optimizers import Optimizer, resolved
-from sumwise.training.progress import Report, reporting
+from sumwise.training.optimizers import Optimizer
+from sumwise.training.progress import Report
 from sumwise.training.step import STEP_BYTES, take_step
-
-DEFAULT_EPOCHS = 20
-FAR_FROM_DATA = 1.0  # nats a value: leaves this far off would take Adam too long to bring back
-
-
-def fit(
-    model: Circuit,
-    train: Any,
-    *,
-    valid: Any = None,
-    observed: Any = None,
-    epochs: int | None = None,
-    minutes: float | None = None,
-    batch_size: int | None = 100,
-    optimizer: str | Optimizer = "adam",
-    objective: Objective | None = None,
-    patience: int | None = 8,
-    seed: int | None = None,
-    save_to: str | Path | None = None,
-    resume: bool = False,
-    progress: bool | None = None,
-) -> History:
-    """Trains `model` in place, on its device. NaN, or False in `observed`, marks a missing value.
-
-    It stops after `epochs` (20, unless there are `minutes`), after `minutes`, on Ctrl-C, or when
-    the likelihood of `valid` has not improved for `patience` epochs. With `valid`, the model ends
-    at its best epoch. A `batch_size` of None takes all rows at once.
-
-    `save_to` keeps the best model so far in that file, and a checkpoint beside it, from which
-    `resume` goes on. Without a `seed`, torch's global generator provides one.
-    """
-    if not isinstance(model, Circuit):
-        raise TypeError(f"model must be a Circuit, not {type(model).__name__}")
-    if not isinstance(objective, Objective | None):
-        raise TypeError(f"objective must come from sw.objectives, not {objective!r}")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise ValueError(f"minutes must be above 0, not {minutes}")
-    if resume and save_to is None:
-        raise ValueError("resume needs save_to, the file that the stopped run was saving to")
-    if epochs is None and minutes is None:
-        epochs = DEFAULT_EPOCHS
-    engine = model.engine
-    rows = _rows(engine, train, observed, "train")
-    job = Job(
-        engine,
-        rows,
-        None if valid is None else _rows(engine, valid, None, "valid"),
-        math.inf if epochs is None else whole_number("epochs", epochs, least=0),
-        math.inf if minutes is None else 60 * minutes,
-        len(rows[0]) if batch_size is None else whole_number("batch_size", batch_size),
-        resolved(optimizer),
-        objective or MaximumLikelihood(),
-        math.inf if patience is None else whole_number("patience", patience),
-    )
-    job.check()
-    start = Position(
-        int(torch.randint(2**31, ())) if seed is None else whole_number("seed", seed, 0)
-    )
-    run, checkpoints = Run(model, start, job.optimizer.start(engine)), None
-    if save_to is not None:
-        checkpoints = Checkpoints(save_to, job.settings(model, seed), job.limits, job.state_bytes)
-        if resume:
-            checkpoints.restore(run)
-    if run.position.history.stopped:
-        return run.position.history
-    if job.epochs and not run.position.history.steps:
-        centre_leaves(engine, *rows, _generator(run.position.seed), least_gain=FAR_FROM_DATA)
-
-    history = run.position.history
-    with deferred_interrupt() as pressed, reporting(progress, engine.plan.variables) as report:
-        try:
-            history.stopped = job.train(run, report, checkpoints, pressed)
-        except KeyboardInterrupt:  # in mid-step, which is no place to resume from
-            history.stopped = "interrupt"
-            pressed.clear()
-        if checkpoints and history.stopped == "interrupt" and history.steps and pressed.is_set():
-            checkpoints.save(run)
-        if run.best:
-            model.load_state_dict(run.best)
-        elif history.steps:
-            job.refuse_divergence()
-        if checkpoints and history.stopped != "interrupt":
-            checkpoints.finish(run)
-        elif checkpoints and history.steps and not pressed.is_set():
-            model.save(checkpoints.path)
-    return history
-
-
-def _rows(engine: Engine, x: Any, observed: Any, name: str) -> tuple[Tensor, Tensor]:
-    values, mask = checked(engine, x, observed, name)
-    if not mask.any():
-        raise ValueError(f"{name} has no rows, or no observed values")
-    return values.detach(), mask
 
 
 @dataclass(frozen=True)
@@ -185,13 +87,13 @@ class Job:
         began = time.monotonic() - position.seconds
         while not (reason := self._reason_to_stop(position)):
             epoch = len(history.train)
-            order = torch.randperm(len(values), generator=_generator(position.seed, epoch, 0))
+            order = torch.randperm(len(values), generator=generator_at(position.seed, epoch, 0))
             for rows in order.to(engine.device).split(self.batch_size)[position.batch :]:
                 if pressed.is_set():
                     return "interrupt"
                 done = max(history.steps / (self.epochs * batches), position.seconds / self.seconds)
                 lr = self.optimizer.lr * (1 - done * self.optimizer.anneal)
-                generator = _generator(position.seed, epoch, position.batch + 1)
+                generator = generator_at(position.seed, epoch, position.batch + 1)
                 term = self.objective.draw(engine.shape, len(rows), generator)
                 sinks = self.optimizer.sinks(engine, run.optimizer, history.steps + 1, lr)
                 batch = values[rows], observed[rows]
@@ -239,5 +141,6 @@ class Job:
             history.valid.append(nll)
 
 
-def _generator(*place: int) -> torch.Generator:
+def generator_at(*place: int) -> torch.Generator:
+    """The random stream of a seed, an epoch and a batch."""
     return torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))

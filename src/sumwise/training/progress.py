@@ -13,7 +13,7 @@ from sumwise.training.history import History
 class Report:
     def __init__(self, bar: Progress, variables: int) -> None:
         self.bar, self.bits_per_nat = bar, 1 / variables / math.log(2)
-        self.task = bar.add_task("starting", total=1.0)
+        self.task = bar.add_task("starting; the first run compiles kernels", total=1.0)
 
     def step(self, epoch: int, loss: float, fraction: float) -> None:
         description = f"epoch {epoch}, loss {loss:.2f}"
