@@ -52,7 +52,9 @@ class Recipe:
                 )
         model = Circuit(graph, self.leaf, self.units, self.layer)
         if self.uniform_start_for_em and isinstance(optimizer, EM):
-            tables = model.leaf_parameters if isinstance(self.leaf, leaves.Categorical) else []
+            tables = (
+                list(model.leaf_parameters) if isinstance(self.leaf, leaves.Categorical) else []
+            )
             for logits in (model.root, model.sums, *model.mixing, *tables):
                 logits.data.uniform_(1e-6, 1.0).log_()
         return model
