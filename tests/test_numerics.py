@@ -222,3 +222,13 @@ def test_log_space_chunks_allow_for_every_term():
     engine = sw.Circuit(sw.structures.chain(2), sw.leaves.Categorical(4), exact_zeros=True).engine
     rows = next(engine.chunks(60_000, 1, False)).stop
     assert rows * 32**3 * 8 < 2**30
+
+
+@layers
+def test_unobserved_regions_of_a_large_circuit_add_no_rounding(layer):
+    model = sw.Circuit(sw.structures.quad_graph((28, 28)), sw.leaves.Categorical(2), 8, layer)
+    x = torch.ones(2, 28, 28, dtype=torch.long)
+    observed = torch.zeros(2, 28, 28, dtype=torch.bool)
+    observed[1, 3, 4] = True
+    with torch.no_grad():
+        assert_close(model.log_prob(x, observed), reference.log_prob(model, x, observed), 0, 5e-7)

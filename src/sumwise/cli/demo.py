@@ -33,10 +33,10 @@ def demo(
     for name, objective in objectives.items():
         say(f"Fitting by {name}...")
         torch.manual_seed(0)
-        model = sw.Circuit(sw.structures.quad_graph((8, 8)), sw.leaves.Categorical(17), 32, "cp")
-        optimizer = sw.Adam(0.1, anneal=True, weight_decay=0.03)
+        model = sw.Circuit(sw.structures.quad_graph((8, 8)), sw.leaves.Binomial(16), 32, "cp")
+        optimizer = sw.Adam(0.4, anneal=True, weight_decay=0.05)
         history = sw.fit(
-            model, train, valid=valid, epochs=25, optimizer=optimizer, objective=objective
+            model, train, valid=valid, epochs=20, optimizer=optimizer, objective=objective
         )
         curves[name] = [nats / train[0].size / math.log(2) for nats in history.valid]
         print(f"{name}: {sw.score(model, test).bpd:.3f} bits per pixel on test images")

@@ -2,11 +2,11 @@
 
 Rows are cut into tiles. A *slot* is [tiles, units + 1, tile]: a value for each unit and row, with
 rows along the lanes, and a spare line. A region has one slot of probabilities, scaled to a row
-maximum between 1 and 2; their logarithmic scale is in `scales`. It then has two slots per
-partition. Upward, these take the partition's sums, and the first's spare line the factor that
-brings them to the region's scale. Downward, they are overwritten by the derivatives by the
-partition's two parts, so no two threads ever add to one place, and results do not depend on the
-number of threads.
+maximum between 1 and 2; their logarithmic scale is in `scales`, and the spare line is 1 in rows
+where nothing in the region is observed, else 0. It then has two slots per partition. Upward, these
+take the partition's sums, and the first's spare line the factor that brings them to the region's
+scale. Downward, they are overwritten by the derivatives by the partition's two parts, so no two
+threads ever add to one place, and results do not depend on the number of threads.
 """
 
 from dataclasses import dataclass

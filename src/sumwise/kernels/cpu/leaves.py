@@ -1,5 +1,7 @@
 """Leaf regions, upward and downward."""
 
+import numpy as np
+
 from sumwise.kernels.cpu.job import (
     Job,
     line_length,
@@ -44,6 +46,14 @@ def leaf_upward(job: Job, scratch: Pointer, region: int) -> None:
         _look_up(job, scratch, region)
     else:
         _add_logs(job, scratch, region)
+    for view in range(views_of(job, region)):
+        for start in range(0, job.padded_rows, job.tile):
+            vacant = value_slot(job, view, region) + tile_start(job, start) + job.units * job.tile
+            for number in range(first, job.first_input[region + 1]):
+                codes = input_codes(job, view, number) + start
+                for row in range(min(job.tile, job.padded_rows - start)):
+                    so_far = np.float32(1) if number == first else vacant[row]
+                    vacant[row] = so_far * np.float32(codes[row] == UNOBSERVED)
 
 
 @kernel

@@ -104,6 +104,8 @@ def _mix(job: Job, view: int, region: int, mixing: Pointer, sums: Pointer) -> No
     first, units, tile, slot = job.first_partition[region], job.units, job.tile, job.slot_size
     arity = job.first_partition[region + 1] - first
     length, spare = line_length(arity), units * tile
+    left = value_slot(job, view, job.parts[2 * first])
+    right = value_slot(job, view, job.parts[2 * first + 1])
     for start in range(0, job.padded_rows, tile):
         for row in range(start, min(start + tile, job.padded_rows), LANES):
             column = tile_start(job, start) + row - start
@@ -112,19 +114,22 @@ def _mix(job: Job, view: int, region: int, mixing: Pointer, sums: Pointer) -> No
                 splat_wide(-np.inf),
                 splat(0),
             )
+            # With nothing observed the value is exactly one, so rounding cannot pile up there.
+            vacant = load(left, column + spare) * load(right, column + spare)
+            store(values, spare, vacant)
             for number in range(arity):
                 scale = larger(scale, _product_scale(job, view, first + number, row))
             for number in range(arity):
                 out = sums + 2 * number * slot + column
                 factor = exp(narrow(_product_scale(job, view, first + number, row) - scale))
                 store(out, spare, factor)
+                factor = factor * (1 - vacant)
                 for unit in range(units):
                     at = unit * tile
                     value = load(out, at) * (factor * mixing[unit * length + number])
                     if not job.tucker:
                         value = value * load(out, slot + at)
-                    if number:
-                        value = value + load(values, at)
+                    value = value + (load(values, at) if number else vacant)
                     store(values, at, value)
                     top = larger(top, value)
             factor = rescale(job, values, top, scale, scale_line(job, view, region) + row)
