@@ -29,7 +29,7 @@ from sumwise.kernels.cpu.simd import (
     store,
     widen,
 )
-from sumwise.kernels.cpu.softmax import clear, drain, normalise
+from sumwise.kernels.cpu.softmax import FLOOR32, clear, drain, exponentiate, normalise
 from sumwise.kernels.walk import UNOBSERVED
 from sumwise.kernels.weights import LOG_ZERO
 
@@ -62,16 +62,21 @@ def _look_up(job: Job, scratch: Pointer, region: int) -> None:
     number, units, tile = job.first_input[region], job.units, job.tile
     stack, table = job.stacks + job.input_stack[number], matrices(job, scratch)[0]
     length = line_length(stack.inputs)
-    normalise(table, stack, job.input_place[number], units)
+    exponentiate(table, stack, job.input_place[number], units)  # few entries will be looked up
+    flags = matrices(job, scratch)[1] + LANES
+    clear(flags, stack.inputs)
+    flags[UNOBSERVED] = 1.0
     for unit in range(units):
-        table[unit * length + UNOBSERVED] = 1.0
+        table[unit * length + UNOBSERVED] = 0.0
     for view in range(views_of(job, region)):
         for start in range(0, job.padded_rows, tile):
             values = value_slot(job, view, region) + tile_start(job, start)
             for row in range(0, min(tile, job.padded_rows - start), LANES):
                 codes, top = input_codes(job, view, number) + start + row, splat(0)
+                unobserved = gather(flags, codes)
                 for unit in range(units):
-                    found = gather(table + unit * length, codes)
+                    line = table + unit * length
+                    found = larger(unobserved, gather(line, codes) * line[length - 2] + FLOOR32)
                     store(values, unit * tile + row, found)
                     top = larger(top, found)
                 scale = scale_line(job, view, region) + start + row

@@ -93,6 +93,8 @@ def pack(records: Sequence[Any]) -> np.ndarray:
 
 
 def _word(value: Any) -> int:
+    if type(value) is int:
+        return value
     if isinstance(value, Tensor):
         assert value.is_contiguous()
         return value.data_ptr()

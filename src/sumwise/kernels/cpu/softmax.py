@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length, padded
+from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length
 from sumwise.kernels.cpu.simd import (
     LANES,
     Lanes,
@@ -30,42 +30,42 @@ FLOOR32 = np.float32(FLOOR)
 @kernel
 def normalise(weights: Pointer, stack: Stack, place: int, units: int) -> None:
     """Writes one matrix's floored softmax, a unit to a line."""
+    exponentiate(weights, stack, place, units)
+    length = line_length(stack.inputs)
+    for unit in range(units):
+        line = weights + unit * length
+        factor = line[length - 2]
+        for at in range(0, stack.inputs, LANES):
+            store(line, at, load(line, at) * factor + FLOOR32)
+
+
+@kernel
+def exponentiate(terms: Pointer, stack: Stack, place: int, units: int) -> None:
+    """The softmax's terms, with the factor that normalises each line in its last place but one."""
     inputs, start = stack.inputs, place * units * stack.inputs
-    length, whole = line_length(inputs), inputs & -LANES
-    # Memory is idle during the exponentials, so they fetch what is needed next.
-    adam = stack.sink == ADAM
-    mean, square = (stack.first, stack.second) if adam else (stack.logits, stack.logits)
+    length, logits = line_length(inputs), stack.logits + start
     # Short lines go through each stage together, so that their latencies overlap.
     group = max(1, 1024 // inputs)
     for first in range(0, units, group):
         last = min(first + group, units)
         for unit in range(first, last):
-            logits = stack.logits + start + unit * inputs
-            top = load_some(logits, whole, inputs - whole, -np.inf)
-            for vector in range(whole // LANES):
-                top = larger(top, load(logits, vector * LANES))
-            weights[unit * length + length - 1] = lane_max(top)
+            top = splat(-np.inf)
+            for at in range(0, inputs, LANES):
+                top = larger(top, load_some(logits, unit * inputs + at, inputs - at, -np.inf))
+            terms[unit * length + length - 2] = lane_max(top)
         for unit in range(first, last):
-            offset, line, total = start + unit * inputs, weights + unit * length, splat(0)
-            logits, shift = stack.logits + offset, line[length - 1]
-            for vector in range(whole // LANES):
-                at = vector * LANES
-                prefetch(logits + group * inputs, at)
-                prefetch(mean + offset, at)
-                prefetch(square + offset, at)
-                term = exp(load(logits, at) - shift)
+            line, total = terms + unit * length, splat(0)
+            shift = line[length - 2]
+            for at in range(0, inputs, LANES):
+                term = exp(load_some(logits, unit * inputs + at, inputs - at, -np.inf) - shift)
+                # Memory is idle during the exponentials, so they fetch what is needed next.
+                prefetch(logits, (unit + group) * inputs + at)
+                if stack.sink == ADAM:
+                    prefetch(stack.first + start, unit * inputs + at)
+                    prefetch(stack.second + start, unit * inputs + at)
                 store(line, at, term)
                 total = total + term
-            if whole < inputs:
-                term = exp(load_some(logits, whole, inputs - whole, -np.inf) - shift)
-                store(line, whole, term)
-                total = total + term
-            line[length - 1] = np.float32(1 - FLOOR * inputs) / lane_sum(total)
-        for unit in range(first, last):
-            line = weights + unit * length
-            factor = line[length - 1]
-            for vector in range(padded(inputs) // LANES):
-                store(line, vector * LANES, load(line, vector * LANES) * factor + FLOOR32)
+            line[length - 2] = np.float32(1 - FLOOR * inputs) / lane_sum(total)
 
 
 @kernel
