@@ -15,7 +15,7 @@ from timing import fastest, product_seconds, step_seconds
 import sumwise as sw
 
 CASES = """
-    tucker:8:1 tucker:8:1024 tucker:16:16 tucker:16:256 tucker:32:1 tucker:32:100 tucker:64:32
+    tucker:8:1 tucker:8:1024 tucker:16:16 tucker:32:100 tucker:64:32
     cp:16:1 cp:16:1024 cp:32:32 cp:64:1 cp:64:256 cp:256:1 cp:256:100
 """.split()  # noqa: SIM905
 

@@ -79,8 +79,8 @@ def _check_support(engine: Engine, values: Tensor, observed: Tensor, name: str) 
     if not len(values):
         return
     if not values.is_floating_point():
-        extremes = torch.stack(values.aminmax()).to(engine.wide)
-        if all(leaf.contains(extremes).all() for leaf in engine.leaves):
+        least, most = map(int, values.aminmax())
+        if all(leaf.bounds[0] <= least and most <= leaf.bounds[1] for leaf in engine.leaves):
             return
     step = max(1, 2**20 // engine.plan.variables)
     for family, leaf in engine.families:

@@ -17,6 +17,8 @@ from sumwise.kernels.cpu.simd import LANES, Pointer, kernel
 
 NO_SINK, GRADIENT, EDGE_FLOWS, UNIT_FLOWS, ADAM, EM = range(6)
 
+COUNTER_SPACING = 8  # words: a cache line each
+
 # How a region's value in the second view relates to the first.
 SAME, STRADDLES, ONE = range(3)
 
@@ -41,7 +43,9 @@ class Job:
     leaves: int
     regions: int
     variables: int
-    order: Integers  # parts before wholes
+    levels: int
+    order: Integers  # the regions by level, parts before wholes
+    first_of_level: Integers
     first_partition: Integers
     parts: Integers
     mixing_stack: Integers
@@ -54,6 +58,7 @@ class Job:
     use_parent: Integers
     use_slot: Integers  # counted from the parent's own slot
 
+    threads: int
     views: int
     rows: int
     padded_rows: int
@@ -72,7 +77,7 @@ class Job:
     mixing_size: int
 
     stacks: Annotated[Any, RecordPointer(Stack)] = None
-    counters: Integers = None  # the next place in `order`, and the next free slot
+    counters: Integers = None  # the next free slot, then what is taken of each level's shares
     done: Integers = None
     seeds: Floats = None
     covers_unobserved: int = 0

@@ -20,8 +20,8 @@ from sumwise.kernels.cpu.workers import downward, upward
 _POOL = threading.Lock()
 
 
-def run(job: Job, is_upward: bool, threads: int) -> None:
-    words = pack([job])
+def run(job: Job, is_upward: bool) -> None:
+    words, threads = pack([job]), job.threads
     worker = compiled_worker(is_upward)
     if threads == 1:
         _alone(worker.address, words.ctypes.data, 0)
@@ -60,9 +60,9 @@ def compiled_worker(is_upward: bool) -> Any:
         mode = swap_float_mode(-1, FLUSH_DENORMALS)
         scratch = job.scratch + thread * job.scratch_size
         if is_upward:
-            upward(job, scratch)
+            upward(job, scratch, thread)
         else:
-            downward(job, scratch)
+            downward(job, scratch, thread)
         swap_float_mode(0, mode)
         return version
 

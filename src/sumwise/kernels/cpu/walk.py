@@ -85,14 +85,16 @@ class CpuWalk(Walk):
             + 2 * views * (1 if keep else arity) * slot_size
         )
         work = sum(stack.numel() for stack in self.stacks) * padded_rows
-        self.threads = available_threads() if work > 2**20 else 1
+        indices = _index_tables(plan)
+        width = -(-plan.regions // indices["levels"])
+        threads = min(available_threads(), width) if work > 2**20 else 1
 
         slots = plan.regions + 2 * plan.partitions * keep
         arena, scales, scratch = _WORKSPACE.take(
             [
                 (1 + views * slots) * slot_size,
                 2 * (views * plan.regions + 1) * padded_rows,
-                self.threads * scratch_size,
+                threads * scratch_size,
             ]
         )
         self.token = _WORKSPACE.owner
@@ -104,7 +106,8 @@ class CpuWalk(Walk):
         log_values = torch.empty(views, rows, dtype=torch.float64, device=CPU)
         codes = torch.nn.functional.pad(evidence.codes, (0, padded_rows - rows), value=UNOBSERVED)
         self.job = Job(
-            **_index_tables(plan),
+            **indices,
+            threads=threads,
             views=views,
             rows=rows,
             padded_rows=padded_rows,
@@ -187,9 +190,11 @@ class CpuWalk(Walk):
 
     def _run(self, is_upward: bool, free_slot: int = 0) -> None:
         self.job.stacks = pack(self.records)
-        self.job.counters = np.array([0, free_slot], np.int64)
+        counters = 1 + self.job.levels * self.job.threads
+        self.job.counters = np.zeros(counters * layout.COUNTER_SPACING, np.int64)
+        self.job.counters[0] = free_slot
         self.job.done = np.zeros(self.plan.regions, np.int64)
-        run(self.job, is_upward, self.threads)
+        run(self.job, is_upward)
 
 
 def _index_tables(plan: Plan) -> dict[str, Any]:
@@ -200,6 +205,8 @@ def _index_tables(plan: Plan) -> dict[str, Any]:
         _TABLES[plan] = {
             name: getattr(plan, name) for name in Job.__annotations__ if hasattr(plan, name)
         } | {
+            "levels": int(plan.depth[-1]) + 1,
+            "first_of_level": np.searchsorted(np.sort(plan.depth), np.arange(plan.depth[-1] + 2)),
             "order": np.argsort(plan.depth, kind="stable"),
             "first_use": np.searchsorted(plan.parts.ravel()[sides], np.arange(plan.regions + 1)),
             "use_parent": parents,

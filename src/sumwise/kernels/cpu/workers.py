@@ -1,9 +1,14 @@
-"""One thread's part in a walk: take the next region, wait for what it needs, compute it.
+"""One thread's part in a walk: take a region, wait for what it needs, compute it.
 
-Regions are taken in order, so whatever a thread waits for is already in another's hands.
+Each level of regions is cut into a share for each thread. Neighbouring regions then stay with one
+core, and a thread that has finished its share helps with the others. No thread leaves a level
+until all of it is taken, so whatever it waits for is already in another's hands.
 """
 
+from collections.abc import Callable
+
 from sumwise.kernels.cpu.job import (
+    COUNTER_SPACING,
     ONE,
     SAME,
     STRADDLES,
@@ -19,33 +24,47 @@ from sumwise.kernels.cpu.simd import LANES, Pointer, kernel, load, store
 from sumwise.kernels.cpu.softmax import clear
 from sumwise.kernels.walk import UNOBSERVED
 
-# Taking a few regions at once keeps each thread's reads sequential, and the counter quiet.
-RUN = 4
+RUN = 2  # regions taken at once
+
+
+def _shared(visit: Callable[..., None], is_upward: bool) -> Callable[..., None]:
+    def walk(job: Job, scratch: Pointer, thread: int) -> None:
+        for step in range(job.levels):
+            level = step if is_upward else job.levels - 1 - step
+            first = job.first_of_level[level]
+            count = job.first_of_level[level + 1] - first
+            for turn in range(job.threads):
+                share = (thread + turn) % job.threads
+                counter = job.counters + (1 + level * job.threads + share) * COUNTER_SPACING
+                start = first + count * share // job.threads
+                stop = first + count * (share + 1) // job.threads
+                while True:
+                    taken = start + fetch_and_add(counter, RUN)
+                    if taken >= stop:
+                        break
+                    for place in range(taken, min(taken + RUN, stop)):
+                        visit(job, scratch, job.order[place])
+                        fetch_and_add(job.done + job.order[place], 1)
+
+    return kernel(walk)
 
 
 @kernel
-def upward(job: Job, scratch: Pointer) -> None:
-    while True:
-        taken = fetch_and_add(job.counters, RUN)
-        if taken >= job.regions:
-            return
-        for place in range(taken, min(taken + RUN, job.regions)):
-            region = job.order[place]
-            first, last = job.first_partition[region], job.first_partition[region + 1]
-            for side in range(2 * first, 2 * last):
-                wait_for(job.done + job.parts[side])
-            if job.views == 2:
-                job.relation[region] = _relation(job, region)
-                if job.relation[region] == STRADDLES:
-                    slots = 1 + 2 * (last - first) * job.keep
-                    job.first_slot[job.regions + region] = fetch_and_add(job.counters + 1, slots)
-            if region < job.leaves:
-                leaf_upward(job, scratch, region)
-            else:
-                inner_upward(job, scratch, region)
-            if region == job.regions - 1:
-                root_upward(job, scratch)
-            fetch_and_add(job.done + region, 1)
+def _region_upward(job: Job, scratch: Pointer, region: int) -> None:
+    first, last = job.first_partition[region], job.first_partition[region + 1]
+    for side in range(2 * first, 2 * last):
+        wait_for(job.done + job.parts[side])
+    if job.views == 2:
+        job.relation[region] = _relation(job, region)
+        if job.relation[region] == STRADDLES:
+            slots = 1 + 2 * (last - first) * job.keep
+            job.first_slot[job.regions + region] = fetch_and_add(job.counters, slots)
+    if region < job.leaves:
+        leaf_upward(job, scratch, region)
+    else:
+        inner_upward(job, scratch, region)
+    if region == job.regions - 1:
+        root_upward(job, scratch)
 
 
 @kernel
@@ -66,23 +85,16 @@ def _relation(job: Job, region: int) -> int:
 
 
 @kernel
-def downward(job: Job, scratch: Pointer) -> None:
+def _region_downward(job: Job, scratch: Pointer, region: int) -> None:
     derivatives = spare_slots(job, scratch)
-    while True:
-        taken = fetch_and_add(job.counters, RUN)
-        if taken >= job.regions:
-            return
-        for place in range(taken, min(taken + RUN, job.regions)):
-            region = job.order[job.regions - 1 - place]
-            if region == job.regions - 1:
-                root_downward(job, scratch, derivatives)
-            else:
-                _collect(job, region, derivatives)
-            if region < job.leaves:
-                leaf_downward(job, scratch, region, derivatives)
-            else:
-                inner_downward(job, scratch, region, derivatives)
-            fetch_and_add(job.done + region, 1)
+    if region == job.regions - 1:
+        root_downward(job, scratch, derivatives)
+    else:
+        _collect(job, region, derivatives)
+    if region < job.leaves:
+        leaf_downward(job, scratch, region, derivatives)
+    else:
+        inner_downward(job, scratch, region, derivatives)
 
 
 @kernel
@@ -99,3 +111,6 @@ def _collect(job: Job, region: int, derivatives: Pointer) -> None:
             total = derivatives + min(view, views - 1) * job.slot_size
             for at in range(0, job.slot_size, LANES):
                 store(total, at, load(total, at) + load(source, at))
+
+
+upward, downward = _shared(_region_upward, True), _shared(_region_downward, False)
