@@ -82,12 +82,12 @@ def fit(
         checkpoints = Checkpoints(save_to, job.settings(model, seed), job.limits, job.state_bytes)
         if resume:
             checkpoints.restore(run)
-    if run.position.history.stopped:
-        return run.position.history
-    if job.epochs and not run.position.history.steps:
+    history = run.position.history
+    if history.stopped:
+        return history
+    if job.epochs and not history.steps:
         centre_leaves(engine, *rows, generator_at(run.position.seed), least_gain=FAR_FROM_DATA)
 
-    history = run.position.history
     with deferred_interrupt() as pressed, reporting(progress, engine.plan.variables) as report:
         try:
             history.stopped = job.train(run, report, checkpoints, pressed)

@@ -46,6 +46,13 @@ def leaf_upward(job: Job, scratch: Pointer, region: int) -> None:
         _look_up(job, scratch, region)
     else:
         _add_logs(job, scratch, region)
+    _mark_vacant(job, region)
+
+
+@kernel
+def _mark_vacant(job: Job, region: int) -> None:
+    """Sets the spare line to 1 in rows where none of the region's variables is observed."""
+    first = job.first_input[region]
     for view in range(views_of(job, region)):
         for start in range(0, job.padded_rows, job.tile):
             vacant = value_slot(job, view, region) + tile_start(job, start) + job.units * job.tile

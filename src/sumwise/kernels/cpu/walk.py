@@ -68,10 +68,9 @@ class CpuWalk(Walk):
         tile = padded(-(-padded_rows // tiles))
         slot_size = tiles * (units + 1) * tile
 
-        tables = {family.stack for family in plan.families if family.is_table}
         self.records = [
             Stack(log_densities=evidence.log_densities[place].contiguous())
-            if place >= len(plan.shapes) and place not in tables
+            if place in evidence.log_densities
             else Stack(logits=stack.contiguous(), inputs=stack.shape[2])
             for place, stack in enumerate(self.stacks)
         ]
