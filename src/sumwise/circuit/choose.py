@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sumwise.circuit.engine import Engine, refuse_nan
-from sumwise.kernels.plan import ROOT, SUMS, Layer
+from sumwise.kernels.plan import ROOT, Form, Layer
 from sumwise.kernels.walk import Walk
 from sumwise.kernels.weights import normalised
 
@@ -38,11 +38,11 @@ class Chooser:
         units = torch.full((plan.regions, draws), UNUSED, device=engine.device)
         needed = self._needed()
         root = torch.full_like(self.rows, plan.regions - 1)
-        evidence = self.walk.region_logs(root, self.rows) if self.walk else None
+        evidence = self._evidence(root, self.rows, int(plan.width[-1]))
         units[-1] = self._pick(engine.stacks[ROOT][0].expand(draws, -1), evidence)
         for layer in reversed(plan.layers):
             regions = engine.index(layer.regions)
-            width = max(plan.shapes[SUMS][2], layer.partitions.shape[1])
+            width = max(plan.units ** (2 // plan.sides), layer.partitions.shape[1])
             for places, draw in self._blocks((units[regions] != UNUSED) & needed[regions], width):
                 self._split(layer, units, places, draw)
         values = torch.zeros(plan.variables, draws, dtype=engine.wide, device=engine.device)
@@ -52,13 +52,13 @@ class Chooser:
             peaks = leaf.mode(engine.leaf_parameters(family)) if self.peaks else None
             live = (chosen != UNUSED) & self.hidden.T[variables]
             for inputs, draw in self._blocks(live, leaf.size):
-                unit = chosen[inputs, draw]
+                unit, matrices = chosen[inputs, draw], inputs * (not plan.tied)
                 if peaks is not None:
-                    value = peaks[inputs, unit]
+                    value = peaks[matrices, unit]
                 elif family.is_table:
-                    value = self._pick(_lines(stack, inputs, unit), None)
+                    value = self._pick(_lines(stack, matrices, unit), None)
                 else:
-                    parameters = _lines(stack, inputs, unit).to(engine.wide)
+                    parameters = _lines(stack, matrices, unit).to(engine.wide)
                     refuse_nan(parameters)
                     value = leaf.distribution(parameters).sample().clamp(*leaf.bounds)
                 values[variables[inputs], draw] = value.to(values.dtype)
@@ -83,7 +83,7 @@ class Chooser:
     def _split(self, layer: Layer, units: Tensor, places: Tensor, draw: Tensor) -> None:
         """From each region's unit, chooses a partition and a unit in both of its parts."""
         engine, walk, rows = self.engine, self.walk, self.rows[draw]
-        plan, sums = engine.plan, engine.stacks[SUMS]
+        plan = engine.plan
         unit = units[engine.index(layer.regions)[places], draw]
         partitions = engine.index(layer.partitions)[places]
         partition = partitions[:, 0]
@@ -92,16 +92,35 @@ class Chooser:
             evidence = walk.partition_logs(partitions, unit, rows) if walk else None
             logits = _lines(engine.stacks[layer.mixing_stack], matrices, unit)
             partition = partition + self._pick(logits, evidence)
-        left, right = engine.index(plan.parts)[partition].T
-        a = walk.region_logs(left, rows) if walk else None
-        b = walk.region_logs(right, rows) if walk else None
-        if plan.tucker:
-            pairs = None if a is None or b is None else (a[:, :, None] + b[:, None]).flatten(1)
-            pair = self._pick(_lines(sums, partition, unit), pairs)
-            units[left, draw], units[right, draw] = pair // plan.units, pair % plan.units
-        else:
-            units[left, draw] = self._pick(_lines(sums, 2 * partition, unit), a)
-            units[right, draw] = self._pick(_lines(sums, 2 * partition + 1, unit), b)
+        for side in range(plan.sides):
+            sums = partition * plan.sides + side
+            possible = plan.sums_of(layer.partitions)[side :: plan.sides]
+            forms = list(plan.by_form(possible))
+            for form, members in forms:
+                at: Tensor | slice = slice(None)
+                if len(forms) > 1:
+                    number = int(plan.form_of_sum[possible[members[0]]])
+                    at = engine.index(plan.form_of_sum)[sums] == number
+                self._follow(form, sums[at], unit[at], units, draw[at])
+
+    def _follow(self, form: Form, sums: Tensor, unit: Tensor, units: Tensor, draw: Tensor) -> None:
+        """Chooses one input of each sum's unit, and so a unit in each part that the sum reads."""
+        engine, plan, rows = self.engine, self.engine.plan, self.rows[draw]
+        logits = _lines(engine.stacks[form.stack], engine.index(plan.sum_place)[sums], unit)
+        if form.offset_stack:
+            logits += engine.stacks[form.offset_stack][engine.index(plan.offset_place)[sums], 0]
+        parts = engine.index(plan.sum_parts)[sums].T
+        a = self._evidence(parts[0], rows, form.widths[0])
+        if not plan.tucker:
+            units[parts[0], draw] = self._pick(logits, a)
+            return
+        b = self._evidence(parts[1], rows, form.widths[1])
+        pairs = None if a is None or b is None else (a[:, :, None] + b[:, None]).flatten(1)
+        pair = self._pick(logits, pairs)
+        units[parts[0], draw], units[parts[1], draw] = pair // form.widths[1], pair % form.widths[1]
+
+    def _evidence(self, regions: Tensor, rows: Tensor, width: int) -> Tensor | None:
+        return self.walk.region_logs(regions, rows)[:, :width] if self.walk else None
 
     def _pick(self, logits: Tensor, evidence: Tensor | None) -> Tensor:
         """One input of each line, by its weight times its exp(evidence)."""

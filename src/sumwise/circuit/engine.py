@@ -1,16 +1,16 @@
 """Joins a circuit's leaves to a back end."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from sumwise.kernels import back_end
+from sumwise.kernels import back_end, pruning_back_end
 from sumwise.kernels.plan import ROOT, Family, Indices, Plan
-from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
+from sumwise.kernels.walk import UNOBSERVED, Evidence, Pass, Walk
 from sumwise.kernels.weights import normalised, widest_float
-from sumwise.leaves import Leaf
+from sumwise.leaves import Categorical, Leaf, TabulatedLeaf
 
 QUERY_BYTES = 2**30
 
@@ -51,12 +51,37 @@ class Engine:
         """Those that the leaf evaluates; the back end evaluates tables."""
         return [(family, leaf) for family, leaf in self.families if not family.is_table]
 
+    @property
+    def computed_tables(self) -> list[tuple[Family, TabulatedLeaf]]:
+        return [(family, leaf) for family, leaf in self.families if isinstance(leaf, TabulatedLeaf)]
+
+    def tabulated(self) -> "Engine":
+        """This circuit with its computed tables as categorical leaves. Differentiable."""
+        if not (computed := self.computed_tables):
+            return self
+        leaves, stacks = list(self.leaves), list(self.stacks)
+        for family, leaf in computed:
+            logits = leaf.logits(stacks[family.stack].to(self.wide)).log_softmax(-1)
+            stacks[family.stack] = logits.to(self.dtype)
+            leaves[self.leaves.index(leaf)] = Categorical(logits.shape[-1])
+        return replace(self, leaves=tuple(leaves), stacks=tuple(stacks))
+
     def index(self, indices: Indices) -> Tensor:
         return torch.as_tensor(indices, device=self.device)
 
-    def chunks(self, rows: int, views: int, keep: bool, room: int = QUERY_BYTES) -> Iterator[slice]:
+    def bytes_per_row(self, keep: bool, prune: float = 0.0) -> int:
+        if prune and (pruning := pruning_back_end(self.plan, self.stacks[ROOT])):
+            return pruning.bytes_per_row(self.plan, prune)
+        return self.back_end.bytes_per_row(self.plan, keep)
+
+    def prepare(self, prune: float) -> None:
+        (prune and pruning_back_end(self.plan, self.stacks[ROOT]) or self.back_end).prepare()
+
+    def chunks(
+        self, rows: int, views: int, keep: bool, room: int = QUERY_BYTES, prune: float = 0.0
+    ) -> Iterator[slice]:
         """Even runs of rows whose walks take at most `room` bytes."""
-        most = max(1, room // (views * self.back_end.bytes_per_row(self.plan, keep)))
+        most = max(1, room // (views * self.bytes_per_row(keep, prune)))
         size = -(-rows // -(-rows // most)) if rows else 1
         return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
@@ -66,17 +91,39 @@ class Engine:
         floored = family.is_table and self.plan.floor
         return normalised(parameters, self.plan.floor).log_() if floored else parameters
 
+    def for_each_input(self, family: Family) -> Tensor:
+        """A family's stack, with tied parameters repeated."""
+        return self.stacks[family.stack].expand(len(family.variables), -1, -1)
+
+    def for_each_matrix(self, by_input: Tensor) -> Tensor:
+        """Adds up a leaf statistic over the inputs that share parameters."""
+        return by_input.sum(0, keepdim=True) if self.plan.tied else by_input
+
     def leaf_values(self, family: Family, leaf: Leaf, values: Tensor, observed: Tensor) -> Tensor:
         """[inputs, rows], wide, with a harmless value wherever unobserved."""
         variables = self.index(family.variables)
         return leaf.filled(values.T[variables].to(self.wide), observed.T[variables])
 
     def log_densities(self, family: Family, leaf: Leaf, values: Tensor, observed: Tensor) -> Tensor:
-        parameters = self.stacks[family.stack].to(self.wide)
+        parameters = self.for_each_input(family).to(self.wide)
         return leaf.log_prob(parameters, self.leaf_values(family, leaf, values, observed))
 
     @torch.no_grad()
     def upward(self, values: Tensor, views: Tensor, keep: bool) -> Walk:
+        walk = self.back_end(self.plan, self.tabulated().stacks, self._evidence(values, views), keep)
+        refuse_nan(walk.log_values)
+        return walk
+
+    @torch.no_grad()
+    def training_pass(self, values: Tensor, views: Tensor, keep: bool, prune: float) -> Pass:
+        """Pruned where a back end can do that, and otherwise exact."""
+        if not (prune and (pruning := pruning_back_end(self.plan, self.stacks[ROOT]))):
+            return self.upward(values, views, keep)
+        walk = pruning(self.plan, self.tabulated().stacks, self._evidence(values, views), prune)
+        refuse_nan(walk.log_values)
+        return walk
+
+    def _evidence(self, values: Tensor, views: Tensor) -> Evidence:
         densities, known = {}, values
         if formulas := self.formula_families:
             in_table = torch.ones(self.plan.variables, dtype=torch.bool, device=self.device)
@@ -84,10 +131,7 @@ class Engine:
                 densities[family.stack] = self.log_densities(family, leaf, values, views[0])
                 in_table[self.index(family.variables)] = False
             known = torch.where(in_table, values, 0)
-        codes = torch.where(views, known.int(), UNOBSERVED).mT
-        walk = self.back_end(self.plan, self.stacks, Evidence(codes, densities), keep)
-        refuse_nan(walk.log_values)
-        return walk
+        return Evidence(torch.where(views, known.int(), UNOBSERVED).mT, densities)
 
     @torch.no_grad()
     def input_flows(self, walk: Walk) -> dict[int, Tensor]:

@@ -51,15 +51,21 @@ def centre_leaves(
         if not (isinstance(leaf, ExponentialLeaf) and stack.requires_grad):
             continue
         x, seen = engine.leaf_values(family, leaf, values, observed), observed.T[variables]
+        if engine.plan.tied:  # one set of units serves all the family's variables
+            x, seen = x[seen][None], seen[seen][None]
+            if not seen.numel():
+                continue
+            some = torch.randint(x.shape[1], [SURVEYED], generator=generator).to(x.device)
+            x, seen, variables = x[:, some], seen[:, some], variables[:1]
         shares = (seen | ~seen.any(1, keepdim=True)).to(x.dtype)
         shares /= shares.sum(1, keepdim=True)
-        picks = torch.multinomial(shares.cpu(), engine.plan.units, True, generator=generator)
+        picks = torch.multinomial(shares.cpu(), stack.shape[1], True, generator=generator)
         blend = [
             (statistic.gather(1, picks.to(x.device)) + (statistic * shares).sum(1, True)) / 2
             for statistic in leaf.statistics(x)
         ]
         centred = leaf.matching(blend)
-        best = x.new_full((2, engine.plan.variables, len(rows)), -torch.inf)
+        best = x.new_full((2, engine.plan.variables, x.shape[1]), -torch.inf)
         for line, parameters in zip(best, (centred, stack.to(x.dtype)), strict=True):
             for unit in parameters.split(1, 1):
                 logs = leaf.log_prob(unit, x)[:, 0]

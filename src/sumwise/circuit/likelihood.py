@@ -14,6 +14,7 @@ from sumwise.kernels.weights import zeros_like
 
 def log_probability(engine: Engine, values: Tensor, views: Tensor) -> Tensor:
     """[rows], wide: the log-probability of the first view, given the second if there is one."""
+    engine = engine.tabulated()
     tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (values, *engine.stacks))
     return _LogProbability.apply(engine, tracked, views, values, *engine.stacks)
 

@@ -22,7 +22,7 @@ class Mixtures:
 
     leaf: Leaf
     variables: Tensor
-    parameters: Tensor  # [variables, components, size]
+    parameters: Tensor  # [variables, components, size], or [1, ...] for a tied table
     weights: Tensor  # [variables, components, rows]
 
     def moments(self) -> tuple[Tensor, Tensor]:
@@ -40,7 +40,7 @@ class Mixtures:
     def table(self) -> Tensor:
         """[variables, rows, values]: the probability of each value from 0 up."""
         values = torch.arange(int(self.leaf.bounds[1]) + 1, device=self.weights.device)
-        listed = values.to(self.weights.dtype).expand(len(self.weights), -1)
+        listed = values.to(self.weights.dtype).expand(len(self.parameters), -1)
         return self.weights.mT @ self.leaf.log_prob(self.parameters, listed).exp()
 
     def sample(self) -> Tensor:
@@ -55,7 +55,7 @@ class Mixtures:
             return self.table().argmax(2).to(self.weights.dtype)
         peaks = self.leaf.mode(self.parameters)
         heights = self.weights.mT @ self.leaf.log_prob(self.parameters, peaks).exp()
-        best = peaks.gather(1, heights.argmax(2))
+        best = peaks.take_along_dim( heights.argmax(2), 1)
         height, stride = self.log_prob(best), self.moments()[1].sqrt()
         for _ in range(16):
             stride = stride / 2
@@ -84,15 +84,21 @@ def mixtures(engine: Engine, flows: dict[int, Tensor], wanted: Tensor) -> Iterat
         flow = flows[family.stack]
         _, units, rows = flow.shape
         for variables, inputs in _by_input_count(family, is_wanted):
-            cost = inputs.shape[1] * units * (rows + leaf.size + units) + rows * leaf.size
+            shared = engine.leaf_parameters(family) if engine.plan.tied else None
+            own = 0 if shared is not None and family.is_table else leaf.size + units
+            cost = inputs.shape[1] * units * (rows + own) + rows * leaf.size
             size = max(1, BLOCK // cost)
             for start in range(0, len(variables), size):
                 block = engine.index(inputs[start : start + size])
                 weights = flow[block].flatten(1, 2).to(engine.wide)
+                if shared is None:
+                    parameters = engine.leaf_parameters(family, block).flatten(1, 2)
+                else:
+                    parameters = shared.repeat(len(block) if own else 1, inputs.shape[1], 1)
                 yield Mixtures(
                     leaf,
                     engine.index(variables[start : start + size]),
-                    engine.leaf_parameters(family, block).flatten(1, 2),
+                    parameters,
                     weights.div_(weights.sum(1, keepdim=True)),
                 )
 

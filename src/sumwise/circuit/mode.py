@@ -18,7 +18,9 @@ CLIMB_COST = 500  # of a leaf unit whose values cannot be listed, in parameters
 def default_effort(engine: Engine, small_hole: bool) -> tuple[int, int]:
     """Starts and rounds. They do not depend on the number of rows."""
     climbed = sum(len(family.variables) for family, leaf in engine.families if not is_listed(leaf))
-    cost = sum(stack.numel() for stack in engine.stacks) + CLIMB_COST * climbed * engine.plan.units
+    plan, weights = engine.plan, engine.plan.weights_read
+    leaves = sum(len(family.variables) * leaf.size for family, leaf in engine.families)
+    cost = weights + (leaves + CLIMB_COST * climbed) * plan.leaf_units
     if not small_hole:
         return 1, min(BUDGET // cost // 4, 24)
     effort = SMALL_HOLE_BUDGET // cost // 4

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sumwise.checks import fits_in_memory, whole_number
+from sumwise.checks import fits_in_memory, whole_number, whole_numbers
 from sumwise.circuit.choose import Chooser, draws_at_once
 from sumwise.circuit.engine import Engine
 from sumwise.circuit.initial import centre_leaves, standard_normal
@@ -17,11 +17,11 @@ from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.posterior import Posterior, value_dtype
 from sumwise.kernels.plan import Plan
 from sumwise.kernels.weights import FLOOR, zeros_like
-from sumwise.leaves import Categorical, Leaf
+from sumwise.leaves import Categorical, Leaf, TabulatedLeaf
 from sumwise.storage import tensors
 from sumwise.structures import RegionGraph
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAYERS = ("tucker", "cp")
 
 
@@ -31,6 +31,10 @@ class Circuit(nn.Module):
     `leaves` is one family, or one for each variable. A "tucker" layer mixes all products of two
     regions' units; a "cp" layer mixes each region's units and multiplies them pair by pair. A
     region with several partitions mixes those, and the root's units are mixed last.
+
+    `units` may list a number for each level, from the leaves up; the last serves all higher ones.
+    `tied` shares weights and leaves between regions that are built alike, and `reweighted` then
+    gives each sum its own `offsets` to the shared logits.
 
     Weights are softmaxes over the last axis of `root`, `sums` and `mixing`, with a floor of 1e-10.
     `exact_zeros` drops the floor, so that a logit of -inf rules an input out; such a model is
@@ -46,9 +50,11 @@ class Circuit(nn.Module):
         self,
         structure: RegionGraph,
         leaves: Leaf | Sequence[Leaf],
-        units: int = 32,
+        units: int | Sequence[int] = 32,
         layer: str = "tucker",
         *,
+        tied: bool = False,
+        reweighted: bool = False,
         exact_zeros: bool = False,
     ) -> None:
         super().__init__()
@@ -56,8 +62,12 @@ class Circuit(nn.Module):
             raise TypeError(f"structure must be a RegionGraph, not {type(structure).__name__}")
         if layer not in LAYERS:
             raise ValueError(f"layer must be 'tucker' or 'cp', not {layer!r}")
+        if reweighted and not tied:
+            raise ValueError("reweighted needs tied=True: untied weights have nothing to gain")
+        self.tied, self.reweighted = bool(tied), bool(reweighted)
         self.structure, self.layer, self.exact_zeros = structure, layer, bool(exact_zeros)
-        self.units = whole_number("units", units)
+        widths = whole_numbers("units", units)
+        self.units = widths[0] if len(set(widths)) == 1 else widths
         self.leaves = _one_per_variable(leaves, structure.variables)
         self.metadata: dict[str, Any] = {}  # saved with the model, as JSON
         numbers = {leaf: number for number, leaf in enumerate(dict.fromkeys(self.leaves))}
@@ -65,13 +75,15 @@ class Circuit(nn.Module):
         self._plan = plan = Plan(
             structure,
             [numbers[leaf] for leaf in self.leaves],
-            [type(leaf) is Categorical for leaf in numbers],
-            self.units,
+            [type(leaf) is Categorical or isinstance(leaf, TabulatedLeaf) for leaf in numbers],
+            widths,
             tucker=layer == "tucker",
             floor=0.0 if exact_zeros else FLOOR,
+            tied=self.tied,
+            reweighted=self.reweighted,
         )
         shapes = plan.shapes + [
-            (len(family.variables), self.units, leaf.size)
+            (1 if tied else len(family.variables), plan.leaf_units, leaf.size)
             for family, leaf in zip(plan.families, numbers, strict=True)
         ]
         self._shapes = shapes
@@ -80,10 +92,13 @@ class Circuit(nn.Module):
             count = sum(map(math.prod, shapes))
             what = f"a model of {count:,} parameters"
             fits_in_memory(what, count * dtype.itemsize, "use fewer units or a smaller structure")
-        root, sums, *rest = (standard_normal(shape, dtype, device) for shape in shapes)
-        mixing, noises = rest[: -len(numbers)], rest[-len(numbers) :]
-        self.root, self.sums = nn.Parameter(root), nn.Parameter(sums)
-        self.mixing = nn.ParameterList(mixing)
+        stacks = [standard_normal(shape, dtype, device) for shape in shapes]
+        sums, noises = stacks[1 : plan.first_mixing], stacks[len(plan.shapes) :]
+        self.root = nn.Parameter(stacks[0])
+        self.sums = nn.Parameter(sums[0]) if isinstance(self.units, int) else nn.ParameterList(sums)
+        self.mixing = nn.ParameterList(stacks[plan.first_mixing : plan.first_offsets])
+        offsets = stacks[plan.first_offsets : len(plan.shapes)]
+        self.offsets = nn.ParameterList(stack.zero_() for stack in offsets)
         self.leaf_parameters = nn.ParameterList(
             leaf.initial(noise) for leaf, noise in zip(numbers, noises, strict=True)
         )
@@ -95,7 +110,8 @@ class Circuit(nn.Module):
     @property
     def engine(self) -> Engine:
         """The inner workings, for the trainer and the objectives."""
-        stacks = (self.root, self.sums, *self.mixing, *self.leaf_parameters)
+        sums = self.sums if isinstance(self.sums, nn.ParameterList) else [self.sums]
+        stacks = (self.root, *sums, *self.mixing, *self.offsets, *self.leaf_parameters)
         if (shapes := [stack.shape for stack in stacks]) != self._shapes:
             raise ValueError(
                 f"the model's parameters must keep the shapes {self._shapes}, "
@@ -123,7 +139,7 @@ class Circuit(nn.Module):
 
     def sample(self, n: int = 1) -> Tensor:
         """[n, *shape] exact draws, from torch's global generator."""
-        engine, n = self.engine, whole_number("the number of samples", n, least=0)
+        engine, n = self.engine.tabulated(), whole_number("the number of samples", n, least=0)
         dtype, variables = value_dtype(engine), self.structure.variables
         fits_in_memory(f"{n:,} samples", n * variables * dtype.itemsize, "draw fewer at a time")
         result = torch.empty(n, variables, dtype=dtype, device=engine.device)
@@ -160,11 +176,15 @@ class Circuit(nn.Module):
             "family_of_variable": [numbers[leaf] for leaf in self.leaves],
             "units": self.units,
             "layer": self.layer,
+            "tied": self.tied,
+            "reweighted": self.reweighted,
             "exact_zeros": self.exact_zeros,
         }
 
     def extra_repr(self) -> str:
-        return f"{self.structure}, {list(self._families)}, units={self.units}, layer={self.layer!r}"
+        sizes = f"units={self.units}, layer={self.layer!r}"
+        sharing = ", tied=True" * self.tied + ", reweighted=True" * self.reweighted
+        return f"{self.structure}, {list(self._families)}, {sizes}{sharing}"
 
 
 def load(path: str | Path, device: str | torch.device = "cpu") -> Circuit:
@@ -180,6 +200,8 @@ def load(path: str | Path, device: str | torch.device = "cpu") -> Circuit:
                 [families[number] for number in saved["family_of_variable"]],
                 saved["units"],
                 saved["layer"],
+                tied=saved.get("tied", False),  # format 1 has neither
+                reweighted=saved.get("reweighted", False),
                 exact_zeros=saved["exact_zeros"],
             )
         own = {name: zeros_like(tensor).copy_(tensor) for name, tensor in state.items()}

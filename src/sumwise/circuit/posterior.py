@@ -31,7 +31,9 @@ class Posterior(Distribution):
         dtype = torch.promote_types(values.dtype, value_dtype(engine))
         if not values.is_floating_point() and (values.long().abs() > 2**24).any():
             dtype = engine.wide  # float32 would round these, in the mean if not before
-        self._engine, self._observed = engine, observed.clone()
+        with torch.no_grad():
+            self._source, self._engine = engine, engine.tabulated()
+        self._observed = observed.clone()
         self._values = torch.where(observed, values.detach().to(dtype), 0)
         super().__init__(torch.Size([len(values)]), torch.Size(engine.shape), validate_args=False)
         if not engine.plan.floor:
@@ -49,9 +51,9 @@ class Posterior(Distribution):
             for tensor in (self._values, self._observed)
         )
         joined = torch.where(given, known, value.reshape(flat))
-        values, observed = checked(self._engine, joined, name="value")
+        values, observed = checked(self._source, joined, name="value")
         views = torch.stack([observed, given.view_as(observed)])
-        return log_probability(self._engine, values, views).to(self._engine.dtype).view(batch)
+        return log_probability(self._source, values, views).to(self._engine.dtype).view(batch)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         """Exact draws, [*sample_shape, rows, *shape]."""
@@ -75,11 +77,11 @@ class Posterior(Distribution):
     def marginals(self) -> Marginals:
         """Every variable's own posterior, from one pass up and down."""
         engine, count = self._engine, len(self._values)
-        size = count * len(engine.plan.input_variable) * engine.plan.units * engine.dtype.itemsize
+        size = count * len(engine.plan.input_variable) * engine.plan.leaf_units * engine.dtype.itemsize
         fits_in_memory("the marginals", size, "ask about fewer rows at a time")
         flows = {
             family.stack: engine.stacks[0].new_empty(
-                len(family.variables), engine.plan.units, count
+                len(family.variables), engine.plan.leaf_units, count
             )
             for family in engine.plan.families
         }

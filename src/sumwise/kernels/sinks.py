@@ -2,6 +2,9 @@
 
 An edge's flow is its softmax share times the derivative by its weight. `take` defines each sink
 in torch operations; a fused back end does the same to one matrix at a time.
+
+Reweighted sums have a softmax each, so they hand over their gradient instead. It adds up to zero
+along a line, which makes it its own `gradient_of`.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +31,7 @@ class Gradient(Sink):
     total: Tensor
 
     def take(self, logits: Tensor, flows: Tensor) -> None:
-        self.total.add_(_gradient(logits, flows))
+        self.total.add_(gradient_of(logits, flows))
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class AdamStep(Sink):
     retain: float  # what weight decay leaves
 
     def take(self, logits: Tensor, flows: Tensor) -> None:
-        change = self.change(_gradient(logits, flows))
+        change = self.change(gradient_of(logits, flows))
         logits.mul_(self.retain).add_(change)
 
     def change(self, gradient: Tensor) -> Tensor:
@@ -105,5 +108,5 @@ class EMStep(Sink):
         return (1 - self.step) * usage * current + self.step * arrived
 
 
-def _gradient(logits: Tensor, flows: Tensor) -> Tensor:
+def gradient_of(logits: Tensor, flows: Tensor) -> Tensor:
     return flows - logits.softmax(-1) * flows.sum(-1, keepdim=True)

@@ -25,14 +25,27 @@ class Evidence:
     log_densities: Mapping[int, Tensor]
 
 
-class Walk(ABC):
-    """One upward walk, done on construction, and what can be read from it afterwards.
+class Pass(ABC):
+    """An upward walk that has been done, and what training needs of it."""
+
+    log_values: Tensor  # [views, rows], in the widest float
+
+    @abstractmethod
+    def downward(self, seeds: Tensor, sinks: Mapping[int, Sink]) -> dict[int, Tensor]:
+        """Differentiates `(seeds * log_values).sum()`, and returns input flows by stack.
+
+        A stack's edge flows go to its sink, if any, and the result has [inputs, units, rows] for
+        each family that is not a table, zero where unobserved.
+        """
+
+
+class Walk(Pass):
+    """One exact upward walk, done on construction, and what can be read from it afterwards.
 
     With `keep=False` there is only `log_values`. A downward walk may use up what was kept.
     """
 
     name: str
-    log_values: Tensor  # [views, rows], in the widest float
 
     @abstractmethod
     def __init__(
@@ -57,16 +70,11 @@ class Walk(ABC):
     def downward(
         self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
     ) -> dict[int, Tensor]:
-        """Differentiates `(seeds * log_values).sum()`, and returns input flows by stack.
-
-        A stack's edge flows go to its sink, if any, and the result has [inputs, units, rows] for
-        each family that is not a table, zero where unobserved. With `every_input` the result has
-        every family, and covers the unobserved inputs too.
-        """
+        """With `every_input` the result has every family, and covers unobserved inputs too."""
 
     @abstractmethod
     def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
-        """[n, units]: the log-values at n (region, row) pairs, each up to a constant."""
+        """[n, most units]: the log-values at n (region, row) pairs, each up to a constant."""
 
     @abstractmethod
     def partition_logs(self, partitions: Tensor, units: Tensor, rows: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
-"""The categorical family."""
+"""The categorical family, and families that compute its logits."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -36,7 +37,7 @@ class Categorical(Leaf):
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
         places = x.long()[:, None].expand(-1, parameters.shape[1], -1)
-        return parameters.log_softmax(2).gather(2, places)
+        return parameters.log_softmax(2).expand(len(x), -1, -1).gather(2, places)
 
     def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         values = torch.arange(self.categories, device=parameters.device, dtype=parameters.dtype)
@@ -45,3 +46,17 @@ class Categorical(Leaf):
 
     def mode(self, parameters: Tensor) -> Tensor:
         return parameters.argmax(-1).to(parameters.dtype)
+
+
+@dataclass(frozen=True)
+class TabulatedLeaf(Leaf):
+    """A family over 0 to `bounds[1]`, which a circuit evaluates as a categorical one."""
+
+    discrete = True
+
+    @abstractmethod
+    def logits(self, parameters: Tensor) -> Tensor:
+        """[..., values], from [..., size] parameters."""
+
+    def distribution(self, parameters: Tensor) -> distributions.Distribution:
+        return distributions.Categorical(logits=self.logits(parameters), validate_args=False)

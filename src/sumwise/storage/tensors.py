@@ -42,7 +42,10 @@ def write(
 
 
 def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], Any]:
-    """What `write` wrote. The tensors are mapped from the file: copy what must outlive it."""
+    """What `write` wrote, in this version or an earlier one.
+
+    The tensors are mapped from the file: copy what must outlive it.
+    """
     if not Path(path).is_file():
         raise ValueError(f"there is no {kind} file at {path}")
     try:
@@ -50,10 +53,10 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
             metadata = file.metadata() or {}
             if metadata.get("format") != f"sumwise {kind}":
                 raise ValueError(f"{path} is not a sumwise {kind} file")
-            if metadata.get("version") != str(version):
+            if metadata.get("version") not in map(str, range(1, version + 1)):
                 raise ValueError(
                     f"{path} has format version {metadata.get('version')} and this sumwise reads "
-                    f"version {version}; upgrade sumwise"
+                    f"up to version {version}; upgrade sumwise"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:

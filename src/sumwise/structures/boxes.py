@@ -1,5 +1,6 @@
 """What the image structures share: regions that are rectangles."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -7,25 +8,27 @@ from sumwise.checks import image_shape
 from sumwise.structures.graph import RegionGraph, event_shape
 from sumwise.structures.growth import grow
 
-Box = tuple[int, int, int, int]  # top, left, height, width
+Box = tuple[int, int, int, int, range]  # top, left, height, width, channels
 Cuts = Callable[[int, int], tuple[Iterable[int], Iterable[int]]]
 
 
-def cut_image(shape: Sequence[int], cuts: Cuts) -> RegionGraph:
+def cut_image(shape: Sequence[int], cuts: Cuts, split_channels: bool = False) -> RegionGraph:
     """`cuts(height, width)` gives the rows and the columns at which to cut such a rectangle."""
     sides = event_shape(image_shape(shape))
-    channels = math.prod(sides[2:])
+    depth = math.prod(sides[2:])
 
     def split(box: Box) -> list[tuple[Box, Box]]:
-        top, left, height, width = box
+        y, x, height, width, channels = box
         rows, columns = cuts(height, width)
-        across = [((top, left, at, width), (top + at, left, height - at, width)) for at in rows]
-        down = [((top, left, height, at), (top, left + at, height, width - at)) for at in columns]
-        return across + down
+        if split_channels and height == width == 1 < len(channels):
+            return [((y, x, 1, 1, channels[:-1]), (y, x, 1, 1, channels[-1:]))]
+        pairs = [((y, x, at, width), (y + at, x, height - at, width)) for at in rows]
+        pairs += [((y, x, height, at), (y, x + at, height, width - at)) for at in columns]
+        return [((*first, channels), (*second, channels)) for first, second in pairs]
 
     def variables(box: Box) -> list[int]:
-        top, left, height, width = box
-        starts = [(row * sides[1] + left) * channels for row in range(top, top + height)]
-        return [start + offset for start in starts for offset in range(width * channels)]
+        y, x, height, width, channels = box
+        pixels = itertools.product(range(y, y + height), range(x, x + width), channels)
+        return [(row * sides[1] + column) * depth + channel for row, column, channel in pixels]
 
-    return grow(sides, (0, 0, sides[0], sides[1]), split, variables)
+    return grow(sides, (0, 0, sides[0], sides[1], range(depth)), split, variables)

@@ -6,17 +6,20 @@ from sumwise.structures.boxes import cut_image
 from sumwise.structures.graph import RegionGraph
 
 
-def quad_graph(shape: Sequence[int]) -> RegionGraph:
+def quad_graph(shape: Sequence[int], split_channels: bool = False) -> RegionGraph:
     """Joins each 2 x 2 block of regions both ways, rows first and columns first, and mixes them.
 
     >>> quad_graph((28, 28)).partitions
     1560
     """
-    return cut_image(shape, _halvings)
+    return cut_image(shape, _halvings, split_channels)
 
 
-def quad_tree(shape: Sequence[int]) -> RegionGraph:
+def quad_tree(shape: Sequence[int], split_channels: bool = False) -> RegionGraph:
     """Halves an image along each axis in turn.
+
+    A pixel is one leaf, whose units are products over its channels. With `split_channels` it is a
+    region like any other, joined from one channel at a time.
 
     >>> quad_tree((28, 28)).partitions
     783
@@ -26,7 +29,7 @@ def quad_tree(shape: Sequence[int]) -> RegionGraph:
         rows, columns = _halvings(height, width)
         return rows, [] if rows else columns
 
-    return cut_image(shape, rows_first)
+    return cut_image(shape, rows_first, split_channels)
 
 
 def _halvings(height: int, width: int) -> tuple[list[int], list[int]]:

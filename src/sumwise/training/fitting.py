@@ -36,6 +36,7 @@ def fit(
     optimizer: str | Optimizer = "adam",
     objective: Objective | None = None,
     patience: int | None = 8,
+    prune: float = 0.0,
     seed: int | None = None,
     save_to: str | Path | None = None,
     resume: bool = False,
@@ -47,6 +48,9 @@ def fit(
     the likelihood of `valid` has not improved for `patience` epochs. With `valid`, the model ends
     at its best epoch. A `batch_size` of None takes all rows at once.
 
+    `prune`, such as 0.02, lets a step drop at random the units that have less than this share of
+    their region's value. It makes wide tied trees many times faster to train on a CPU.
+
     `save_to` keeps the best model so far in that file, and a checkpoint beside it, from which
     `resume` goes on. Without a `seed`, torch's global generator provides one.
     """
@@ -56,6 +60,8 @@ def fit(
         raise TypeError(f"objective must come from sw.objectives, not {objective!r}")
     if minutes is not None and not 0 < minutes < math.inf:
         raise ValueError(f"minutes must be above 0, not {minutes}")
+    if not 0 <= prune <= 1:
+        raise ValueError(f"prune must be from 0 to 1, not {prune}")
     if resume and save_to is None:
         raise ValueError("resume needs save_to, the file that the stopped run was saving to")
     if epochs is None and minutes is None:
@@ -72,6 +78,7 @@ def fit(
         resolved(optimizer),
         objective or MaximumLikelihood(),
         math.inf if patience is None else whole_number("patience", patience),
+        float(prune),
     )
     job.check()
     start = Position(

@@ -14,7 +14,6 @@ from torch import Tensor
 from sumwise.checks import fits_in_memory
 from sumwise.circuit import Circuit
 from sumwise.circuit.engine import Engine
-from sumwise.circuit.likelihood import log_probability
 from sumwise.kernels.weights import zeros_like
 from sumwise.objectives import Objective
 from sumwise.storage.tensors import checksum
@@ -22,6 +21,8 @@ from sumwise.training.checkpoint import Checkpoints, Limits, Position, Run
 from sumwise.training.optimizers import Optimizer
 from sumwise.training.progress import Report
 from sumwise.training.step import STEP_BYTES, take_step
+
+FINER_FOR_SCORES = 16  # times less pruning than in a step
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Job:
     optimizer: Optimizer
     objective: Objective
     patience: float
+    prune: float
 
     @property
     def state_bytes(self) -> int:
@@ -50,8 +52,7 @@ class Job:
     @torch.no_grad()
     def refuse_divergence(self) -> None:
         """The next step would notice, but by then the model might have been saved."""
-        values, observed = (tensor[:8] for tensor in self.rows)
-        if not log_probability(self.engine, values, observed[None]).float().isfinite().all():
+        if not self._log_probability(*(rows[:8] for rows in self.rows)).float().isfinite().all():
             raise ValueError("training diverged; lower the learning rate")
 
     def check(self) -> None:
@@ -60,7 +61,7 @@ class Job:
         views = self.objective.draw(engine.shape, 1, torch.Generator()).views(self.rows[1][:1])
         if engine.device.type == "cpu":
             rows = len(views) * min(self.batch_size, len(self.rows[0]))
-            walk = min(STEP_BYTES, rows * engine.back_end.bytes_per_row(engine.plan, True))
+            walk = min(STEP_BYTES, rows * engine.bytes_per_row(True, self.prune))
             fits_in_memory("training this model", self.state_bytes + walk, "use fewer units")
 
     def settings(self, model: Circuit, seed: int | None) -> dict[str, Any]:
@@ -74,6 +75,7 @@ class Job:
             "optimizer": repr(self.optimizer),
             "objective": repr(self.objective),
             "seed": seed,
+            "pruning": self.prune,
         }
 
     def train(
@@ -83,7 +85,7 @@ class Job:
         engine, position, history = self.engine, run.position, run.position.history
         values, observed = self.rows
         batches = -(-len(values) // self.batch_size)
-        engine.back_end.prepare()  # compiling is not part of the time budget
+        engine.prepare(self.prune)  # compiling is not part of the time budget
         began = time.monotonic() - position.seconds
         while not (reason := self._reason_to_stop(position)):
             epoch = len(history.train)
@@ -97,7 +99,9 @@ class Job:
                 term = self.objective.draw(engine.shape, len(rows), generator)
                 sinks = self.optimizer.sinks(engine, run.optimizer, history.steps + 1, lr)
                 batch = values[rows], observed[rows]
-                position.total += take_step(engine, self.optimizer, sinks, term, batch, rows)
+                position.total += take_step(
+                    engine, self.optimizer, sinks, term, batch, rows, self.prune
+                )
                 position.batch, history.steps = position.batch + 1, history.steps + 1
                 position.seconds = time.monotonic() - began
                 loss = -position.total / min(position.batch * self.batch_size, len(values))
@@ -126,13 +130,22 @@ class Job:
         return ""
 
     @torch.no_grad()
+    def _log_probability(self, values: Tensor, observed: Tensor) -> Tensor:
+        engine, prune = self.engine.tabulated(), self.prune / FINER_FOR_SCORES
+        return torch.cat(
+            [
+                engine.training_pass(values[rows], observed[None, rows], False, prune).log_values[0]
+                for rows in engine.chunks(len(values), 1, False, prune=prune)
+            ]
+        )
+
+    @torch.no_grad()
     def _end_epoch(self, run: Run, loss: float) -> None:
         history = run.position.history
         history.train.append(loss)
         run.position.batch, run.position.total = 0, 0.0
         if self.valid is not None:
-            values, observed = self.valid
-            nll = -float(log_probability(self.engine, values, observed[None]).mean())
+            nll = -float(self._log_probability(*self.valid).mean())
             if nll < min(history.valid, default=math.inf):
                 current = run.model.state_dict()
                 best = run.best or {name: zeros_like(tensor) for name, tensor in current.items()}

@@ -123,7 +123,9 @@ class EM(Optimizer):
     def check(self, engine: Engine, objective: Objective) -> None:
         if not objective.is_likelihood:
             raise ValueError("EM maximises the likelihood only; use Adam with this objective")
-        for _, leaf in engine.formula_families:
+        if engine.plan.reweighted:
+            raise ValueError("EM has no closed-form step for reweighted sums; use Adam")
+        for _, leaf in (*engine.formula_families, *engine.computed_tables):
             if not isinstance(leaf, ExponentialLeaf):
                 raise ValueError(f"EM has no closed-form step for {leaf}; use Adam")
 
@@ -183,7 +185,8 @@ class FlowEM(EM):
             for place, shape in enumerate(engine.plan.shapes)
         }
         counters = {place: UnitFlows(total) for place, total in usage.items()}
-        usage |= walk.downward(torch.ones_like(walk.log_values), counters, every_input=True)
+        flows = walk.downward(torch.ones_like(walk.log_values), counters, every_input=True)
+        usage |= {place: engine.for_each_matrix(flow) for place, flow in flows.items()}
         freshness = (1 - self.momentum) / (1 - self.momentum**step)
         return {
             place: EMStep(lr, self.prior, freshness, usage[place], state[f"average.{place}"])

@@ -31,15 +31,17 @@ class Stack:
     input_flows: Floats = None
     wants_input_flows: int = 0
     sink: int = NO_SINK
-    first: Floats = None  # the sink's tensors and numbers, as `walk.SINKS` lists them
+    first: Floats = None  # the sink's tensors and numbers, as `stacks.SINKS` lists them
     second: Floats = None
     numbers: Floats = None
+    share_spacing: int = 0  # matrices between the totals that each share of a level adds to
 
 
 @dataclass
 class Job:
-    units: int
+    units: int  # of the widest region, which sets the size of a slot
     tucker: int
+    tied: int
     leaves: int
     regions: int
     variables: int
@@ -48,6 +50,11 @@ class Job:
     first_of_level: Integers
     first_partition: Integers
     parts: Integers
+    width: Integers
+    sum_stack: Integers
+    sum_place: Integers
+    offset_stack: Integers
+    offset_place: Integers
     mixing_stack: Integers
     mixing_place: Integers
     first_input: Integers
@@ -79,6 +86,7 @@ class Job:
     stacks: Annotated[Any, RecordPointer(Stack)] = None
     counters: Integers = None  # the next free slot, then what is taken of each level's shares
     done: Integers = None
+    share: Integers = None  # of its level, that each region fell in
     seeds: Floats = None
     covers_unobserved: int = 0
 
@@ -92,6 +100,12 @@ def padded(count: int) -> int:
 def line_length(inputs: int) -> int:
     """Of a matrix in scratch. The slack takes overruns, and spreads lines over the cache's sets."""
     return padded(inputs) + (2 * LANES if inputs > 4 * LANES else LANES)
+
+
+@kernel
+def sink_line(job: Job, region: int, stack: Stack, place: int, units: int) -> int:
+    """The first line of the sink's tensors that this region's use of a matrix goes to."""
+    return (place + job.share[region] * stack.share_spacing) * units
 
 
 @kernel
@@ -146,3 +160,9 @@ SPARE_TILES = 4
 @kernel
 def spare_slots(job: Job, scratch: Pointer) -> Pointer:
     return spare_tile(job, scratch, SPARE_TILES)
+
+
+def scratch_size(units: int, tile: int, matrix_size: int, mixing_size: int, slots: int) -> int:
+    """Of all the areas above, with `slots` numbers of spare slots."""
+    tiles = SPARE_TILES * (padded(units) + LANES) * tile
+    return 2 * (LANES + matrix_size + mixing_size) + tiles + slots

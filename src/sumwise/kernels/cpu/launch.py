@@ -13,6 +13,8 @@ from numba import types
 
 from sumwise.kernels.cpu.job import Job
 from sumwise.kernels.cpu.processor import FLUSH_DENORMALS, call_worker, swap_float_mode
+from sumwise.kernels.cpu.pruned.job import PrunedJob
+from sumwise.kernels.cpu.pruned.worker import work
 from sumwise.kernels.cpu.records import RecordPointer, pack
 from sumwise.kernels.cpu.workers import downward, upward
 
@@ -20,9 +22,8 @@ from sumwise.kernels.cpu.workers import downward, upward
 _POOL = threading.Lock()
 
 
-def run(job: Job, is_upward: bool) -> None:
-    words, threads = pack([job]), job.threads
-    worker = compiled_worker(is_upward)
+def run(name: str, job: Job | PrunedJob) -> None:
+    words, threads, worker = pack([job]), job.threads, compiled(name)
     if threads == 1:
         _alone(worker.address, words.ctypes.data, 0)
         return
@@ -50,23 +51,29 @@ def _together(address: int, job: int, threads: int) -> None:
 
 
 @functools.cache
-def compiled_worker(is_upward: bool) -> Any:
+def compiled(name: str) -> Any:
+    """The worker called "upward", "downward" or "pruned"."""
     # numba's cache watches this file alone, but it is keyed by closures: so close over the rest.
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
     version = int.from_bytes(digest[:7])
 
-    def worker(job: Job, thread: int) -> int:
+    is_upward, is_pruned = name == "upward", name == "pruned"
+
+    def worker(job: Any, thread: int) -> int:
         mode = swap_float_mode(-1, FLUSH_DENORMALS)
         scratch = job.scratch + thread * job.scratch_size
-        if is_upward:
+        if is_pruned:
+            work(job, scratch)
+        elif is_upward:
             upward(job, scratch, thread)
         else:
             downward(job, scratch, thread)
         swap_float_mode(0, mode)
         return version
 
+    record = RecordPointer(PrunedJob if is_pruned else Job)
     compiler: Callable[..., Any] = numba.cfunc(
-        types.int64(RecordPointer(Job), types.int64), cache=True, _nrt=False
+        types.int64(record, types.int64), cache=True, _nrt=False
     )
     return compiler(worker)

@@ -7,6 +7,7 @@ from sumwise.kernels.cpu.job import (
     line_length,
     matrices,
     scale_line,
+    sink_line,
     spare_slots,
     tile_start,
     value_slot,
@@ -40,6 +41,11 @@ def input_codes(job: Job, view: int, number: int) -> Pointer:
 
 
 @kernel
+def _table_place(job: Job, number: int) -> int:
+    return 0 if job.tied else job.input_place[number]
+
+
+@kernel
 def leaf_upward(job: Job, scratch: Pointer, region: int) -> None:
     first = job.first_input[region]
     if job.first_input[region + 1] == first + 1 and (job.stacks + job.input_stack[first]).inputs:
@@ -66,10 +72,11 @@ def _mark_vacant(job: Job, region: int) -> None:
 @kernel
 def _look_up(job: Job, scratch: Pointer, region: int) -> None:
     """A lone table's entries have the floor, so they need no logarithm."""
-    number, units, tile = job.first_input[region], job.units, job.tile
+    number, units, tile = job.first_input[region], job.width[region], job.tile
     stack, table = job.stacks + job.input_stack[number], matrices(job, scratch)[0]
     length = line_length(stack.inputs)
-    exponentiate(table, stack, job.input_place[number], units)  # few entries will be looked up
+    # Few entries will be looked up, so only those are normalised.
+    exponentiate(table, stack, _table_place(job, number) * units, units, table, False)
     flags = matrices(job, scratch)[1] + LANES
     clear(flags, stack.inputs)
     flags[UNOBSERVED] = 1.0
@@ -87,19 +94,19 @@ def _look_up(job: Job, scratch: Pointer, region: int) -> None:
                     store(values, unit * tile + row, found)
                     top = larger(top, found)
                 scale = scale_line(job, view, region) + start + row
-                rescale(job, values + row, top, splat_wide(0), scale)
+                rescale(job, values + row, units, top, splat_wide(0), scale)
 
 
 @kernel
 def _add_logs(job: Job, scratch: Pointer, region: int) -> None:
     """A product of leaves has no floor: a unit far behind may still catch up."""
-    units, tile, rows, views = job.units, job.tile, job.padded_rows, views_of(job, region)
+    units, tile, rows, views = job.width[region], job.tile, job.padded_rows, views_of(job, region)
     logs, table = as_doubles(spare_slots(job, scratch)), matrices(job, scratch)[0]
     clear(spare_slots(job, scratch), 2 * views * units * rows)
     for number in range(job.first_input[region], job.first_input[region + 1]):
         stack, place = job.stacks + job.input_stack[number], job.input_place[number]
         if stack.inputs:
-            normalise(table, stack, place, units)
+            normalise(table, stack, _table_place(job, number) * units, units)
         for unit in range(units):
             line = table + unit * line_length(stack.inputs)
             if stack.inputs:
@@ -130,11 +137,12 @@ def _add_logs(job: Job, scratch: Pointer, region: int) -> None:
 
 @kernel
 def leaf_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer) -> None:
-    units, tile, views = job.units, job.tile, views_of(job, region)
+    units, tile, views = job.width[region], job.tile, views_of(job, region)
     for view in range(views):
         flows, values = derivatives + view * job.slot_size, value_slot(job, view, region)
-        for at in range(0, job.slot_size, LANES):
-            store(flows, at, load(flows, at) * load(values, at))
+        for start in range(0, job.padded_rows, tile):
+            for at in range(tile_start(job, start), tile_start(job, start) + units * tile, LANES):
+                store(flows, at, load(flows, at) * load(values, at))
     table, slopes = matrices(job, scratch)
     for number in range(job.first_input[region], job.first_input[region + 1]):
         stack, place = job.stacks + job.input_stack[number], job.input_place[number]
@@ -158,8 +166,9 @@ def leaf_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer)
                             if job.covers_unobserved or codes[row] != UNOBSERVED:
                                 out[row] += flows[unit * tile + row]
         if stack.sink:
-            normalise(table, stack, place, units)
+            place = _table_place(job, number)
+            normalise(table, stack, place * units, units)
             for unit in range(units):  # flows are derivatives by the logarithms
                 for at in range(unit * length, unit * length + stack.inputs, LANES):
                     store(slopes, at, load(slopes, at) / load(table, at))
-            drain(stack, place, units, table, slopes)
+            drain(stack, sink_line(job, region, stack, place, units), units, table, slopes)

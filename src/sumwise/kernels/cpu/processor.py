@@ -30,8 +30,8 @@ def _yield_processor(builder: Any) -> None:
 
 
 @kernel
-def wait_for(flag: Pointer) -> None:
-    while not _acquire(flag):
+def wait_for(counter: Pointer, least: int) -> None:
+    while _acquire(counter) < least:
         _yield_processor()
 
 

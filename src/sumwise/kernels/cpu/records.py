@@ -87,6 +87,11 @@ def as_doubles(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, ir.DoubleType().as_pointer())
 
 
+@primitive(types.CPointer(types.int32), None)
+def as_codes(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.IntType(32).as_pointer())
+
+
 def pack(records: Sequence[Any]) -> np.ndarray:
     """The records as words. They must outlive the result, which only holds addresses."""
     return np.array([_word(value) for record in records for value in vars(record).values()], "i8")

@@ -15,11 +15,13 @@ from sumwise.kernels.cpu.simd import (
 
 
 @kernel
-def rescale(job: Job, values: Pointer, top: Lanes, scale: Lanes, scale_out: Pointer) -> Lanes:
+def rescale(
+    job: Job, values: Pointer, units: int, top: Lanes, scale: Lanes, scale_out: Pointer
+) -> Lanes:
     """Brings eight rows whose maximum is `top` to between 1 and 2, exactly. Returns the factor."""
     whole = exponent(top)
     factor = power_of_two(0 - whole)
-    for unit in range(job.units):
+    for unit in range(units):
         store(values, unit * job.tile, load(values, unit * job.tile) * factor)
     store(scale_out, 0, scale + widen(whole) * LN2)
     return factor

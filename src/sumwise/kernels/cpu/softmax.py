@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, Stack, line_length
+from sumwise.kernels.cpu.job import ADAM, EDGE_FLOWS, EM, GRADIENT, UNIT_FLOWS, Stack, line_length
 from sumwise.kernels.cpu.simd import (
     LANES,
     Lanes,
@@ -28,9 +28,17 @@ FLOOR32 = np.float32(FLOOR)
 
 
 @kernel
-def normalise(weights: Pointer, stack: Stack, place: int, units: int) -> None:
-    """Writes one matrix's floored softmax, a unit to a line."""
-    exponentiate(weights, stack, place, units)
+def normalise(weights: Pointer, stack: Stack, first_line: int, units: int) -> None:
+    """Writes the floored softmax of some of a stack's lines, a unit to a line."""
+    normalise_offset(weights, stack, first_line, units, stack.logits, False)
+
+
+@kernel
+def normalise_offset(
+    weights: Pointer, stack: Stack, first_line: int, units: int, offsets: Pointer, shifted: bool
+) -> None:
+    """If `shifted`, the offsets are first added to every line."""
+    exponentiate(weights, stack, first_line, units, offsets, shifted)
     length = line_length(stack.inputs)
     for unit in range(units):
         line = weights + unit * length
@@ -40,10 +48,13 @@ def normalise(weights: Pointer, stack: Stack, place: int, units: int) -> None:
 
 
 @kernel
-def exponentiate(terms: Pointer, stack: Stack, place: int, units: int) -> None:
+def exponentiate(
+    terms: Pointer, stack: Stack, first_line: int, units: int, offsets: Pointer, shifted: bool
+) -> None:
     """The softmax's terms, with the factor that normalises each line in its last place but one."""
-    inputs, start = stack.inputs, place * units * stack.inputs
+    inputs, start = stack.inputs, first_line * stack.inputs
     length, logits = line_length(inputs), stack.logits + start
+    source, spacing = (terms, length) if shifted else (logits, inputs)
     # Short lines go through each stage together, so that their latencies overlap.
     group = max(1, 1024 // inputs)
     for first in range(0, units, group):
@@ -51,13 +62,17 @@ def exponentiate(terms: Pointer, stack: Stack, place: int, units: int) -> None:
         for unit in range(first, last):
             top = splat(-np.inf)
             for at in range(0, inputs, LANES):
-                top = larger(top, load_some(logits, unit * inputs + at, inputs - at, -np.inf))
+                logit = load_some(logits, unit * inputs + at, inputs - at, -np.inf)
+                if shifted:
+                    logit = logit + load_some(offsets, at, inputs - at, 0)
+                    store(terms, unit * length + at, logit)
+                top = larger(top, logit)
             terms[unit * length + length - 2] = lane_max(top)
         for unit in range(first, last):
             line, total = terms + unit * length, splat(0)
             shift = line[length - 2]
             for at in range(0, inputs, LANES):
-                term = exp(load_some(logits, unit * inputs + at, inputs - at, -np.inf) - shift)
+                term = exp(load_some(source, unit * spacing + at, inputs - at, -np.inf) - shift)
                 # Memory is idle during the exponentials, so they fetch what is needed next.
                 prefetch(logits, (unit + group) * inputs + at)
                 if stack.sink == ADAM:
@@ -75,8 +90,8 @@ def clear(values: Pointer, count: int) -> None:
 
 
 @kernel
-def drain(stack: Stack, place: int, units: int, weights: Pointer, slopes: Pointer) -> None:
-    """Hands a matrix, with the derivatives by its weights, to its sink."""
+def drain(stack: Stack, first_line: int, units: int, weights: Pointer, slopes: Pointer) -> None:
+    """Hands some lines of weights, with the derivatives by them, to their sink."""
     inputs, length = stack.inputs, line_length(stack.inputs)
     for unit in range(units):
         weight, slope, total = weights + unit * length, slopes + unit * length, splat(0)
@@ -85,7 +100,7 @@ def drain(stack: Stack, place: int, units: int, weights: Pointer, slopes: Pointe
         slope[length - 1] = lane_sum(total)
     for unit in range(units):
         weight, slope = weights + unit * length, slopes + unit * length
-        usage, line = slope[length - 1], place * units + unit
+        usage, line = slope[length - 1], first_line + unit
         if stack.sink == ADAM:
             _adam(stack, line, weight, slope, _per_learned(usage, inputs))
         elif stack.sink == EM:
@@ -96,8 +111,22 @@ def drain(stack: Stack, place: int, units: int, weights: Pointer, slopes: Pointe
             for at in range(0, inputs, LANES):
                 change = _learned(weight, at) * (load(slope, at) - centre)
                 store_some(out, at, load_some(out, at, inputs - at, 0) + change, inputs - at)
-        else:
+        elif stack.sink == UNIT_FLOWS:
             stack.first[line] = usage
+
+
+@kernel
+def add_offset_gradient(
+    out: Pointer, inputs: int, units: int, weights: Pointer, slopes: Pointer
+) -> None:
+    """After `drain`: an offset's gradient is that of all the logits it was added to."""
+    length = line_length(inputs)
+    for unit in range(units):
+        weight, slope = weights + unit * length, slopes + unit * length
+        centre = _per_learned(slope[length - 1], inputs)
+        for at in range(0, inputs, LANES):
+            change = _learned(weight, at) * (load(slope, at) - centre)
+            store_some(out, at, load_some(out, at, inputs - at, 0) + change, inputs - at)
 
 
 @kernel

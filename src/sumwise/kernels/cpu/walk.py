@@ -1,6 +1,5 @@
 """Lays out memory for the fused kernels, and starts them."""
 
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,49 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumwise.kernels import sinks as sink_types
 from sumwise.kernels.cpu import job as layout
 from sumwise.kernels.cpu.job import Job, Stack, line_length, padded
-from sumwise.kernels.cpu.launch import available_threads, compiled_worker, run
+from sumwise.kernels.cpu.launch import available_threads, compiled, run
 from sumwise.kernels.cpu.records import pack
 from sumwise.kernels.cpu.simd import LANES
-from sumwise.kernels.plan import FIRST_MIXING, SUMS, Plan
-from sumwise.kernels.sinks import Sink
+from sumwise.kernels.cpu.stacks import SINKS, attach, described, publish_updates
+from sumwise.kernels.cpu.workspace import CPU, WORKSPACE
+from sumwise.kernels.plan import ROOT, Plan
+from sumwise.kernels.sinks import EdgeFlows, Gradient, Sink
 from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
 from sumwise.kernels.weights import RULED_OUT, zeros
 
-CPU = torch.device("cpu")
 WIDEST_TILE = 6 * LANES
-# Each sink's rule in the kernels, and the fields that the rule reads as tensors and as numbers.
-SINKS: dict[type[Sink], tuple[int, tuple[str, ...], tuple[str, ...]]] = {
-    sink_types.Gradient: (layout.GRADIENT, ("total",), ()),
-    sink_types.EdgeFlows: (layout.EDGE_FLOWS, ("total",), ()),
-    sink_types.UnitFlows: (layout.UNIT_FLOWS, ("usage",), ()),
-    sink_types.AdamStep: (
-        layout.ADAM,
-        ("mean", "square"),
-        ("step_size", "epsilon", "rate1", "rate2", "retain"),
-    ),
-    sink_types.EMStep: (layout.EM, ("usage", "average"), ("step", "prior", "freshness")),
-}
 
-
-class Workspace(threading.local):
-    """Each thread's one buffer, which its latest walk owns: fresh pages cost more than a walk."""
-
-    buffer: Tensor | None = None
-    owner: object = None
-
-    def take(self, sizes: Sequence[int]) -> list[Tensor]:
-        sizes = [(size + 15) // 16 * 16 for size in sizes]  # whole cache lines
-        if self.buffer is None or len(self.buffer) < sum(sizes):
-            with torch.inference_mode(False):
-                self.buffer = zeros([sum(sizes)], torch.float32, CPU)
-        self.owner = object()
-        return list(self.buffer[: sum(sizes)].split(sizes))
-
-
-_WORKSPACE = Workspace()
 _TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
 
@@ -71,32 +41,32 @@ class CpuWalk(Walk):
         self.records = [
             Stack(log_densities=evidence.log_densities[place].contiguous())
             if place in evidence.log_densities
-            else Stack(logits=stack.contiguous(), inputs=stack.shape[2])
+            else described(stack)
             for place, stack in enumerate(self.stacks)
         ]
-        arity = max((shape[2] for shape in plan.shapes[FIRST_MIXING:]), default=1)
-        lines = [line_length(record.inputs) for record in self.records]
-        lines[SUMS] *= 2 - plan.tucker
-        matrix_size, mixing_size = units * max(lines), units * line_length(arity)
-        scratch_size = (
-            2 * (LANES + matrix_size + mixing_size)
-            + layout.SPARE_TILES * (padded(units) + LANES) * tile
-            + 2 * views * (1 if keep else arity) * slot_size
+        arity = int(plan.arity.max())
+        matrix_size = max(
+            stack.shape[1] * line_length(record.inputs) * (plan.sides if is_sum else 1)
+            for place, (stack, record) in enumerate(zip(self.stacks, self.records, strict=True))
+            for is_sum in [ROOT < place < plan.first_mixing]
         )
-        work = sum(stack.numel() for stack in self.stacks) * padded_rows
+        matrix_size, mixing_size = max(matrix_size, line_length(units)), units * line_length(arity)
+        spare = 2 * views * (1 if keep else max(arity, 1)) * slot_size
+        scratch_size = layout.scratch_size(units, tile, matrix_size, mixing_size, spare)
+        work = max(plan.weights_read, sum(stack.numel() for stack in self.stacks)) * padded_rows
         indices = _index_tables(plan)
         width = -(-plan.regions // indices["levels"])
         threads = min(available_threads(), width) if work > 2**20 else 1
 
         slots = plan.regions + 2 * plan.partitions * keep
-        arena, scales, scratch = _WORKSPACE.take(
+        arena, scales, scratch = WORKSPACE.take(
             [
                 (1 + views * slots) * slot_size,
                 2 * (views * plan.regions + 1) * padded_rows,
                 threads * scratch_size,
             ]
         )
-        self.token = _WORKSPACE.owner
+        self.token = WORKSPACE.owner
         first_slot = np.empty((views, plan.regions), np.int64)
         first_slot[0] = 1 + np.arange(plan.regions) + 2 * keep * plan.first_partition[:-1]
         if views == 2:
@@ -134,12 +104,11 @@ class CpuWalk(Walk):
 
     @staticmethod
     def prepare() -> None:
-        for is_upward in (True, False):
-            compiled_worker(is_upward)
+        compiled("upward"), compiled("downward")
 
     @property
     def intact(self) -> bool:
-        return bool(self.job.keep) and _WORKSPACE.owner is self.token
+        return bool(self.job.keep) and WORKSPACE.owner is self.token
 
     def downward(
         self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
@@ -150,23 +119,32 @@ class CpuWalk(Walk):
         for family in self.plan.families:
             if every_input or not family.is_table:
                 record = self.records[family.stack]
-                shape = (len(family.variables), job.units, job.rows)
+                shape = (len(family.variables), self.plan.leaf_units, job.rows)
                 record.input_flows = result[family.stack] = zeros(shape, torch.float32, CPU)
                 record.wants_input_flows = True
+        totals = {}
         for place, sink in sinks.items():
-            record = self.records[place]
-            if record.inputs:
-                record.sink, tensors, numbers = SINKS[type(sink)]
-                record.first, record.second = [*(getattr(sink, name) for name in tensors), None][:2]
-                record.numbers = np.array([getattr(sink, name) for name in numbers], np.float32)
+            if self.records[place].inputs and (total := self._attach(place, sink)) is not None:
+                totals[place] = total
         job.seeds, job.covers_unobserved = seeds.float().contiguous(), every_input
         self._run(is_upward=False)
-        for stack, record in zip(self.stacks, self.records, strict=True):
-            if record.sink in (layout.ADAM, layout.EM):
-                torch.autograd.graph.increment_version(stack)
-                if not stack.is_contiguous():
-                    stack.copy_(record.logits)
+        publish_updates(self.stacks, self.records)
+        for place, total in totals.items():
+            sinks[place].take(self.stacks[place], total.sum(0))
         return result
+
+    def _attach(self, place: int, sink: Sink) -> Tensor | None:
+        """Where the kernels cannot finish the job, returns the totals that they will add to."""
+        plan, record, stack = self.plan, self.records[place], self.stacks[place]
+        if type(sink) in SINKS and (place == ROOT or not plan.tied):
+            attach(record, sink)
+            return None
+        is_shared = plan.tied and not plan.first_offsets <= place < len(plan.shapes)
+        totals = zeros([self.job.threads if is_shared else 1, *stack.shape], torch.float32, CPU)
+        is_reweighted = plan.reweighted and place < plan.first_mixing
+        attach(record, Gradient(totals) if is_reweighted else EdgeFlows(totals))
+        record.share_spacing = len(stack) * is_shared
+        return totals
 
     def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
         tile, slots = self.job.tile, torch.from_numpy(self.job.first_slot[0])[regions]
@@ -192,8 +170,8 @@ class CpuWalk(Walk):
         counters = 1 + self.job.levels * self.job.threads
         self.job.counters = np.zeros(counters * layout.COUNTER_SPACING, np.int64)
         self.job.counters[0] = free_slot
-        self.job.done = np.zeros(self.plan.regions, np.int64)
-        run(self.job, is_upward)
+        self.job.done, self.job.share = np.zeros((2, self.plan.regions), np.int64)
+        run("upward" if is_upward else "downward", self.job)
 
 
 def _index_tables(plan: Plan) -> dict[str, Any]:

@@ -3,6 +3,9 @@
 Each level of regions is cut into a share for each thread. Neighbouring regions then stay with one
 core, and a thread that has finished its share helps with the others. No thread leaves a level
 until all of it is taken, so whatever it waits for is already in another's hands.
+
+Tied weights have a total for each share, so that they add up in one order whoever does the work.
+Downward, such a share is taken whole.
 """
 
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from sumwise.kernels.cpu.job import (
     STRADDLES,
     Job,
     spare_slots,
+    tile_start,
     value_slot,
     views_of,
 )
@@ -29,6 +33,7 @@ RUN = 2  # regions taken at once
 
 def _shared(visit: Callable[..., None], is_upward: bool) -> Callable[..., None]:
     def walk(job: Job, scratch: Pointer, thread: int) -> None:
+        run = job.regions if job.tied and not is_upward else RUN
         for step in range(job.levels):
             level = step if is_upward else job.levels - 1 - step
             first = job.first_of_level[level]
@@ -39,10 +44,11 @@ def _shared(visit: Callable[..., None], is_upward: bool) -> Callable[..., None]:
                 start = first + count * share // job.threads
                 stop = first + count * (share + 1) // job.threads
                 while True:
-                    taken = start + fetch_and_add(counter, RUN)
+                    taken = start + fetch_and_add(counter, run)
                     if taken >= stop:
                         break
-                    for place in range(taken, min(taken + RUN, stop)):
+                    for place in range(taken, min(taken + run, stop)):
+                        job.share[job.order[place]] = share
                         visit(job, scratch, job.order[place])
                         fetch_and_add(job.done + job.order[place], 1)
 
@@ -53,7 +59,7 @@ def _shared(visit: Callable[..., None], is_upward: bool) -> Callable[..., None]:
 def _region_upward(job: Job, scratch: Pointer, region: int) -> None:
     first, last = job.first_partition[region], job.first_partition[region + 1]
     for side in range(2 * first, 2 * last):
-        wait_for(job.done + job.parts[side])
+        wait_for(job.done + job.parts[side], 1)
     if job.views == 2:
         job.relation[region] = _relation(job, region)
         if job.relation[region] == STRADDLES:
@@ -100,17 +106,20 @@ def _region_downward(job: Job, scratch: Pointer, region: int) -> None:
 @kernel
 def _collect(job: Job, region: int, derivatives: Pointer) -> None:
     """Adds up what the region's parents left for it."""
-    views = views_of(job, region)
-    clear(derivatives, views * job.slot_size)
+    views, size = views_of(job, region), job.width[region] * job.tile
+    for view in range(views):
+        for start in range(0, job.padded_rows, job.tile):
+            clear(derivatives + view * job.slot_size + tile_start(job, start), size)
     for use in range(job.first_use[region], job.first_use[region + 1]):
         parent = job.use_parent[use]
-        wait_for(job.done + parent)
+        wait_for(job.done + parent, 1)
         # A constant one has no gradient; a value that both views share takes from both.
         for view in range(1 if job.relation[region] == ONE else views_of(job, parent)):
             source = value_slot(job, view, parent) + job.use_slot[use] * job.slot_size
             total = derivatives + min(view, views - 1) * job.slot_size
-            for at in range(0, job.slot_size, LANES):
-                store(total, at, load(total, at) + load(source, at))
+            for start in range(0, job.padded_rows, job.tile):
+                for at in range(tile_start(job, start), tile_start(job, start) + size, LANES):
+                    store(total, at, load(total, at) + load(source, at))
 
 
 upward, downward = _shared(_region_upward, True), _shared(_region_downward, False)

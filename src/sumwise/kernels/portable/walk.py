@@ -7,24 +7,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumwise.kernels.plan import ROOT, SUMS, Family, Indices, Plan
+from sumwise.kernels.plan import ROOT, Family, Form, Indices, Plan
 from sumwise.kernels.portable.sums import sum_downward, sum_upward
-from sumwise.kernels.sinks import Sink
+from sumwise.kernels.sinks import Sink, gradient_of
 from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
 from sumwise.kernels.weights import RULED_OUT, normalised, widest_float
 
 
+class Alike(NamedTuple):
+    """Those of a block's sums that have one form."""
+
+    form: Form
+    members: Tensor  # places among the block's sums
+    parts: Tensor  # [sums, parts that each reads]
+    places: Tensor
+    offset_places: Tensor
+
+
 class Block(NamedTuple):
     regions: Tensor
-    partitions: Tensor
-    parts: Tensor  # [partitions, 2]
-    matrices: Tensor  # places in the stack of sums
+    units: int
+    sums: Tensor
+    groups: list[Alike]
     mixing_stack: int
     mixing_places: Tensor
 
 
 class PortableWalk(Walk):
-    """Values are logs, [regions, units, rows]. A second view is just more rows."""
+    """Values are logs, [regions, most units, rows]. A second view is just more rows."""
 
     name = "torch operations"
 
@@ -38,26 +48,29 @@ class PortableWalk(Walk):
         self.rows = self.codes.shape[1]
         wide = widest_float(self.device)
         self.values = self.codes.new_zeros(plan.regions, plan.units, self.rows, dtype=wide)
-        self.sums = self.values.new_empty(len(stacks[SUMS]) * keep, plan.units, self.rows)
+        self.sums = self.values.new_empty(len(plan.sum_stack) * keep, plan.units, self.rows)
+        leaves = self.values[:, : plan.leaf_units]
         for family in plan.families:
-            self.values.index_add_(0, self._index(family.regions), self._leaf_logs(family))
+            leaves.index_add_(0, self._index(family.regions), self._leaf_logs(family))
         for block in self._blocks():
-            sums = sum_upward(stacks[SUMS][block.matrices], self._inputs(block), plan.floor)
+            sums = self.values.new_empty(len(block.sums), block.units, self.rows)
+            for group in block.groups:
+                sums[group.members] = sum_upward(*self._operands(group), plan.floor)
             if keep:
-                self.sums[block.matrices] = sums
+                self.sums[block.sums, : block.units] = sums
             outputs = self._products(sums)
             if block.mixing_stack:
                 outputs = sum_upward(*self._mixture(block, outputs), plan.floor)
-            self.values[block.regions] = outputs.view(-1, plan.units, self.rows)
-        self.top = sum_upward(stacks[ROOT], self.values[-1:], plan.floor)
+            self.values[block.regions, : block.units] = outputs.view(-1, block.units, self.rows)
+        self.root = self.values[-1:, : plan.width[-1]]
+        self.top = sum_upward(stacks[ROOT], self.root, plan.floor)
         self.log_values = self.top.view(self.views, -1)
 
     @staticmethod
     def bytes_per_row(plan: Plan, keep: bool) -> int:
-        kept = (plan.shapes[SUMS][0] + plan.regions) * keep
-        arity = max((layer.partitions.shape[1] for layer in plan.layers), default=1)
+        kept = (len(plan.sum_stack) + plan.regions) * keep
         # A block is never less than one region, whose terms are held a few times over.
-        block = 6 * arity * plan.shapes[SUMS][2] * (1 if plan.floor else plan.units)
+        block = 6 * int(plan.arity.max()) * _most_inputs(plan) * (1 if plan.floor else plan.units)
         return 8 * (plan.units * (plan.regions + 2 * len(plan.input_variable) + kept) + block)
 
     @property
@@ -67,42 +80,21 @@ class PortableWalk(Walk):
     def downward(
         self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
     ) -> dict[int, Tensor]:
-        plan, stacks, units = self.plan, self.stacks, self.plan.units
+        plan, stacks = self.plan, self.stacks
         dense = self.evidence.log_densities
         wanted = {place: sink for place, sink in sinks.items() if place not in dense}
         edges = {place: torch.zeros_like(stacks[place]) for place in wanted}
         flows = torch.zeros_like(self.values, dtype=stacks[ROOT].dtype)
         seeds = seeds.to(flows).reshape(1, 1, -1)
-        flows[-1:], edges[ROOT] = sum_downward(
-            stacks[ROOT], self.values[-1:], self.top, seeds, plan.floor
+        flows[-1:, : plan.width[-1]], edges[ROOT] = sum_downward(
+            stacks[ROOT], self.root, self.top, seeds, plan.floor
         )
         for block in reversed(list(self._blocks())):
-            flow, sums = flows[block.regions], self.sums[block.matrices]
-            if block.mixing_stack:
-                logits, inputs = self._mixture(block, self._products(sums))
-                outputs = self.values[block.regions].view(-1, 1, self.rows)
-                flow, edge = sum_downward(
-                    logits, inputs, outputs, flow.view_as(outputs), plan.floor
-                )
-                if block.mixing_stack in edges:
-                    edges[block.mixing_stack][block.mixing_places] = edge.unflatten(0, (-1, units))[
-                        :, :, 0
-                    ]
-                flow = flow.unflatten(0, (-1, units)).transpose(1, 2).flatten(0, 1)
-            if not plan.tucker:
-                flow = flow.repeat_interleave(2, 0)
-            logits = stacks[SUMS][block.matrices]
-            flow, edge = sum_downward(logits, self._inputs(block), sums, flow, plan.floor)
-            if SUMS in edges:
-                edges[SUMS][block.matrices] = edge
-            if plan.tucker:
-                pairs = flow.unflatten(1, (units, units))
-                flow = torch.stack([pairs.sum(2), pairs.sum(1)], 1).flatten(0, 1)
-            flows.index_add_(0, block.parts.flatten(), flow)
+            self._block_downward(block, flows, edges)
 
         result = {}
         for family in plan.families:
-            flow = flows[self._index(family.regions)]
+            flow = flows[self._index(family.regions), : plan.leaf_units]
             if every_input:
                 result[family.stack] = flow
                 continue
@@ -111,7 +103,10 @@ class PortableWalk(Walk):
             if not family.is_table:
                 result[family.stack] = flow.unflatten(2, (self.views, -1)).sum(2)
             elif family.stack in edges:
-                edges[family.stack].scatter_add_(2, codes.clamp(min=0).expand_as(flow), flow)
+                places = codes.clamp(min=0).expand_as(flow)
+                if plan.tied:
+                    places, flow = (t.transpose(0, 1).flatten(1)[None] for t in (places, flow))
+                edges[family.stack].scatter_add_(2, places, flow)
                 if plan.floor:
                     edges[family.stack] *= 1 - plan.floor / self._table(family)
         for place, sink in wanted.items():
@@ -125,32 +120,65 @@ class PortableWalk(Walk):
         sides = self.sums.unflatten(0, (self.plan.partitions, -1))
         return sides[partitions, :, units[:, None], rows[:, None]].sum(-1)
 
+    def _block_downward(self, block: Block, flows: Tensor, edges: dict[int, Tensor]) -> None:
+        floor, units = self.plan.floor, block.units
+        above, sums = flows[block.regions, :units], self.sums[block.sums, :units]
+        if block.mixing_stack:
+            logits, inputs = self._mixture(block, self._products(sums))
+            outputs = self.values[block.regions, :units].reshape(-1, 1, self.rows)
+            above, edge = sum_downward(logits, inputs, outputs, above.reshape_as(outputs), floor)
+            if block.mixing_stack in edges:
+                edge = edge.view(len(block.regions), units, -1)
+                edges[block.mixing_stack].index_add_(0, block.mixing_places, edge)
+            above = above.unflatten(0, (-1, units)).transpose(1, 2).flatten(0, 1)
+        for group in block.groups:
+            form, (logits, inputs) = group.form, self._operands(group)
+            arriving = above[group.members // self.plan.sides]
+            flow, edge = sum_downward(logits, inputs, sums[group.members], arriving, floor)
+            if form.offset_stack and edges.keys() & {form.stack, form.offset_stack}:
+                edge = gradient_of(logits, edge)
+            if form.stack in edges:
+                edges[form.stack].index_add_(0, group.places, edge)
+            if form.offset_stack and form.offset_stack in edges:
+                edges[form.offset_stack][group.offset_places] = edge.sum(1, keepdim=True)
+            pairs = flow.unflatten(1, form.widths)
+            by_part = [pairs.sum(2), pairs.sum(1)] if self.plan.tucker else [flow]
+            for parts, flow in zip(group.parts.T, by_part, strict=True):
+                flows[:, : flow.shape[1]].index_add_(0, parts, flow)
+
     def _blocks(self) -> Iterator[Block]:
-        plan = self.plan
-        _, units, inputs = plan.shapes[SUMS]
-        cost = inputs * (self.rows + units if plan.floor else self.rows * units)
+        plan, index = self.plan, self._index
         room = 2**19 if self.device.type == "cpu" else 2**25  # elements: a CPU's should fit cache
         for layer in plan.layers:
-            size = max(1, room // (cost * layer.partitions.shape[1]))
+            terms = self.rows + layer.units if plan.floor else self.rows * layer.units
+            size = max(1, room // (_most_inputs(plan) * terms * layer.partitions.shape[1]))
             for start in range(0, len(layer.regions), size):
                 chosen = slice(start, start + size)
-                partitions = layer.partitions[chosen].ravel()
-                sides = 1 if plan.tucker else 2
-                matrices = sides * partitions[:, None] + np.arange(sides)
+                sums = plan.sums_of(layer.partitions[chosen])
+                tables = plan.sum_parts, plan.sum_place, plan.offset_place
                 yield Block(
-                    self._index(layer.regions[chosen]),
-                    self._index(partitions),
-                    self._index(plan.parts[partitions]),
-                    self._index(matrices.ravel()),
+                    index(layer.regions[chosen]),
+                    layer.units,
+                    index(sums),
+                    [
+                        Alike(form, index(at), *(index(table[sums[at]]) for table in tables))
+                        for form, at in plan.by_form(sums)
+                    ],
                     layer.mixing_stack,
-                    self._index(layer.mixing_places[chosen]),
+                    index(layer.mixing_places[chosen]),
                 )
 
-    def _inputs(self, block: Block) -> Tensor:
-        parts = self.values[block.parts]
-        if self.plan.tucker:
-            return (parts[:, 0, :, None] + parts[:, 1, None]).flatten(1, 2)
-        return parts.flatten(0, 1)
+    def _operands(self, group: Alike) -> tuple[Tensor, Tensor]:
+        """The logits and the inputs of these sums."""
+        form = group.form
+        logits = self.stacks[form.stack][group.places]
+        if form.offset_stack:
+            logits += self.stacks[form.offset_stack][group.offset_places]
+        left = self.values[group.parts[:, 0], : form.widths[0]]
+        if not self.plan.tucker:
+            return logits, left
+        right = self.values[group.parts[:, 1], : form.widths[1]]
+        return logits, (left[:, :, None] + right[:, None]).flatten(1, 2)
 
     def _products(self, sums: Tensor) -> Tensor:
         return sums if self.plan.tucker else sums[0::2] + sums[1::2]
@@ -165,7 +193,8 @@ class PortableWalk(Walk):
         if family.is_table:
             logits = self.stacks[family.stack]
             table = self._table(family).log() if self.plan.floor else logits.log_softmax(-1)
-            logs = table.gather(2, codes.clamp(min=0).expand(-1, self.plan.units, -1))
+            places = codes.clamp(min=0).expand(-1, self.plan.leaf_units, -1)
+            logs = table.expand(len(codes), -1, -1).gather(2, places)
         else:
             logs = self.evidence.log_densities[family.stack].repeat(1, 1, self.views)
             logs.masked_fill_(logs < RULED_OUT, -torch.inf)
@@ -179,3 +208,7 @@ class PortableWalk(Walk):
 
     def _index(self, indices: Indices) -> Tensor:
         return torch.as_tensor(indices, device=self.device)
+
+
+def _most_inputs(plan: Plan) -> int:
+    return max(shape[2] for shape in plan.shapes[1 : plan.first_mixing])

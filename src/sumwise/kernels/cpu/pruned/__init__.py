@@ -1,0 +1,1 @@
+"""A training walk that carries only each region's few likely units."""
