@@ -15,21 +15,26 @@ def quad_graph(shape: Sequence[int], split_channels: bool = False) -> RegionGrap
     return cut_image(shape, _halvings, split_channels)
 
 
-def quad_tree(shape: Sequence[int], split_channels: bool = False) -> RegionGraph:
+def quad_tree(
+    shape: Sequence[int], split_channels: bool = False, vertical_pairs: bool = False
+) -> RegionGraph:
     """Halves an image along each axis in turn.
 
     A pixel is one leaf, whose units are products over its channels. With `split_channels` it is a
-    region like any other, joined from one channel at a time.
+    region like any other, joined from one channel at a time. A pixel is first joined to the one
+    beside it, or with `vertical_pairs` to the one below.
 
     >>> quad_tree((28, 28)).partitions
     783
     """
 
-    def rows_first(height: int, width: int) -> tuple[list[int], list[int]]:
+    def one_way(height: int, width: int) -> tuple[list[int], list[int]]:
         rows, columns = _halvings(height, width)
-        return rows, [] if rows else columns
+        if rows and columns:
+            return ([], columns) if vertical_pairs else (rows, [])
+        return rows, columns
 
-    return cut_image(shape, rows_first, split_channels)
+    return cut_image(shape, one_way, split_channels)
 
 
 def _halvings(height: int, width: int) -> tuple[list[int], list[int]]:

@@ -9,6 +9,7 @@ from numba.core import cgutils
 
 from sumwise.kernels.cpu.records import WORD
 from sumwise.kernels.cpu.simd import (
+    DISTANCES,
     FLOATS,
     FUSE,
     INTEGERS,
@@ -120,7 +121,7 @@ def multiply(
 @primitive(types.void, None, types.intp, None, types.intp)
 def _transpose_square(builder: Any, out: Any, out_line: Any, source: Any, line: Any) -> None:
     rows = [read(builder, source, builder.mul(WORD(row), line)) for row in range(LANES)]
-    for distance in (1, 2, 4):  # swaps the off-diagonal blocks of each size in turn
+    for distance in DISTANCES:  # swaps the off-diagonal blocks of each size in turn
         low = [lane + (LANES - distance) * bool(lane & distance) for lane in range(LANES)]
         high = [lane + distance for lane in low]
         rows = [

@@ -1,4 +1,4 @@
-"""Eight-lane vectors for numba, whose own vectoriser gives up on loops as short as ours."""
+"""Vectors for numba, whose own vectoriser gives up on loops as short as ours."""
 
 import inspect
 import math
@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -18,13 +18,16 @@ from numba.extending import (
     type_callable,
 )
 
-LANES = 8
+# The processor that numba compiles for, which also keys its cache.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
+DISTANCES = [1 << bit for bit in range(LANES.bit_length() - 1)]
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 INTEGERS = ir.VectorType(I32, LANES)
 
-Lanes = Any  # a vector, or a number that stands for eight of itself
+Lanes = Any  # a vector, or a number that stands for itself in every lane
 Pointer = Any
 
 kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
@@ -147,7 +150,7 @@ def load_some(builder: Any, pointer: Any, index: Any, count: Any, other: Any) ->
         with part:
             live = builder.icmp_signed("<", INTEGERS(list(range(LANES))), broadcast(builder, count))
             rest = broadcast(builder, other)
-            name = "llvm.masked.load.v8f32.p0"
+            name = f"llvm.masked.load.v{LANES}f32.p0"
             builder.store(call(builder, name, FLOATS, source, I32(4), live, rest), result)
     return builder.load(result)
 
@@ -184,7 +187,7 @@ def prefetch(builder: Any, pointer: Any, index: Any) -> None:
 
 
 def _across(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    for distance in (4, 2, 1):
+    for distance in reversed(DISTANCES):
         swapped = INTEGERS([lane ^ distance for lane in range(LANES)])
         lanes = combine(lanes, builder.shuffle_vector(lanes, lanes, swapped))
     return builder.extract_element(lanes, I32(0))
@@ -212,7 +215,7 @@ def narrow(builder: Any, lanes: Any) -> Any:
 
 @primitive(singles, singles)
 def sqrt(builder: Any, lanes: Any) -> Any:
-    return call(builder, "llvm.sqrt.v8f32", FLOATS, lanes)
+    return call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, lanes)
 
 
 @primitive(singles, singles)

@@ -20,7 +20,7 @@ from sumwise.kernels.sinks import EdgeFlows, Gradient, Sink
 from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
 from sumwise.kernels.weights import RULED_OUT, zeros
 
-WIDEST_TILE = 6 * LANES
+WIDEST_TILE = 48
 
 _TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
 

@@ -19,9 +19,6 @@ from sumwise.kernels.sinks import Sink
 from sumwise.kernels.walk import Evidence, Pass
 from sumwise.kernels.weights import normalised
 
-import os
-DOWN = float(os.environ.get("DOWN", 1))
-
 
 class PrunedWalk(Pass):
     """Estimates the likelihood without bias, by dropping at random the units below `prune`."""
@@ -105,7 +102,7 @@ class PrunedWalk(Pass):
             if place not in self.tables:
                 attach(self.records[place], sink)
         self.job.seeds = seeds.float().contiguous()
-        self.job.least_share[1] = DOWN * self.prune * float(seeds.abs().max())
+        self.job.least_share[1] = self.prune * float(seeds.abs().max())
         self._run(self.schedule.downward)
         publish_updates(self.stacks, self.records)
         for place in sinks.keys() & self.tables.keys():
