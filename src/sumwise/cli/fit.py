@@ -34,14 +34,24 @@ def fit(
     steps: Annotated[Word, Option(help="Poon-Domingos steps, such as 4,1.")] = None,
     repeats: Annotated[Count, Option(help="The number of random trees.")] = None,
     layer: Annotated[Word, Option(help="tucker or cp.")] = None,
-    units: Annotated[Count, Option(help="Units in each region.")] = None,
+    units: Annotated[
+        Word, Option(help="Units in each region, or at each level from the leaves up: 64,256.")
+    ] = None,
+    sharing: Annotated[Word, Option(help="Of weights: none, tied or reweighted.")] = None,
     leaf: Annotated[
-        Word, Option(help="categorical:256, binomial:255, bernoulli, gaussian, poisson or gamma.")
+        Word,
+        Option(
+            help="logistic:256, categorical:256, binomial:255, bernoulli, gaussian, poisson or "
+            "gamma."
+        ),
     ] = None,
     optimizer: Annotated[str, Option(help="adam, em or flow-em.")] = "adam",
     lr: Annotated[float | None, Option(help="The learning rate, or EM's step.")] = None,
     batch_size: Annotated[Count, Option(help="Rows in each step.")] = None,
     patience: Annotated[Count, Option(help="Epochs to wait for a better validation score.")] = None,
+    prune: Annotated[
+        float | None, Option(help="The share below which a step may drop a unit; 0 is exact.")
+    ] = None,
     seed: Seed = 0,
     device: Device = "cpu",
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
@@ -49,7 +59,7 @@ def fit(
     """Train a model. Ctrl-C keeps the best one so far."""
     import torch
 
-    from sumwise import presets, training
+    from sumwise import presets
     from sumwise.cli import specs
     from sumwise.cli.pictures import as_values, shading
     from sumwise.data import is_named, load, validation_for
@@ -64,41 +74,43 @@ def fit(
     if output.exists() and output.suffix.lower() in (".npy", ".gz", *IMAGE_SUFFIXES):
         raise ValueError(f"{output} holds data, not a model; choose another name for the output")
     goal, place, dataset = specs.parse_objective(objective), device_named(device), load(data)
-    recipe = presets.recipe(preset, dataset, specs.parse_leaf(leaf) if leaf else None).changed(
-        structure=structure or ("poon-domingos" if steps else "random-trees" if repeats else None),
-        steps=specs.parse_steps(steps) if steps else None,
+    choices = presets.Choices(
+        structure=structure,
+        steps=specs.parse_counts("steps", steps) if steps else None,
         repeats=repeats,
         layer=layer,
-        units=units,
+        units=specs.parse_counts("units", units) if units else None,
+        sharing=sharing,
+        leaf=specs.parse_leaf(leaf) if leaf else None,
+        optimizer=optimizer,
+        lr=lr,
         batch_size=batch_size,
         patience=patience,
+        prune=prune,
+        epochs=epochs,
+        minutes=minutes,
+        device=device,
+        is_likelihood=goal.is_likelihood,
     )
-    if optimizer not in recipe.optimizers:
-        raise ValueError(f"the optimizer must be adam, em or flow-em, not {optimizer!r}")
-    method = recipe.optimizers[optimizer]
+    recipe = presets.recipe(preset, dataset, choices)
 
     torch.manual_seed(seed)
-    model = recipe.build(dataset.values.shape[1:], method).to(place)
+    model = recipe.build(dataset.values.shape[1:]).to(place)
     if dataset.names and recipe.leaf.bounds[1] < 255:  # pictures with as few shades as the leaf
         dataset = replace(dataset, levels=int(recipe.leaf.bounds[1]) + 1)
     model.metadata = {**shading(dataset), "objective": objective, "optimizer": optimizer}
     train, held_out = as_values(model, dataset), None
     if (source := valid or validation_for(data)) is None:
-        train, held_out = _hold_out(train)
+        train, held_out = _hold_out(train, recipe.most_valid)
     elif source != "none":
-        held_out = as_values(model, load(source))
+        held_out = as_values(model, load(source))[: None if valid else recipe.most_valid]
     if resume and not (output.exists() or checkpoint_path(output).exists()):
         say(f"There is no checkpoint beside {output}, so this run starts from the beginning.")
-    history = training.fit(
+    history = recipe.fit(
         model,
         train,
         valid=held_out,
-        epochs=recipe.epochs if epochs is None and minutes is None else epochs,
-        minutes=minutes,
-        batch_size=recipe.batch_size,
-        optimizer=method if lr is None else replace(method, lr=lr),
         objective=goal,
-        patience=recipe.patience,
         seed=seed,
         save_to=output,
         resume=resume,
@@ -112,12 +124,12 @@ def fit(
     print(f"Saved {output} after {history.steps:,} steps{best}.")
 
 
-def _hold_out(values: "np.ndarray") -> tuple["np.ndarray", "np.ndarray | None"]:
-    """A fixed random tenth, of at most 10,000 rows; a handful of rows are all for training."""
+def _hold_out(values: "np.ndarray", most: int) -> tuple["np.ndarray", "np.ndarray | None"]:
+    """A fixed random tenth, of at most `most` rows; a handful of rows are all for training."""
     import numpy as np
 
     if len(values) < 20:
         return values, None
     order = np.random.default_rng(0).permutation(len(values))
-    held, kept = np.split(order, [min(len(values) // 10, 10_000)])
+    held, kept = np.split(order, [min(len(values) // 10, most)])
     return values[kept], values[held]

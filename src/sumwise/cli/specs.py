@@ -1,6 +1,7 @@
 """Objectives and leaves, as typed on the command line."""
 
 from sumwise import leaves, objectives, patches
+from sumwise.checks import whole_numbers
 
 
 def parse_objective(text: str) -> objectives.Objective:
@@ -33,6 +34,10 @@ def parse_leaf(text: str) -> leaves.Leaf:
         match text.lower().split(":"):
             case ["categorical", count]:
                 return leaves.Categorical(int(count))
+            case ["logistic", levels]:
+                return leaves.DiscretisedLogistic(int(levels))
+            case ["logistic", levels, free]:
+                return leaves.DiscretisedLogistic(int(levels), float(free))
             case ["binomial", trials]:
                 return leaves.Binomial(int(trials))
             case ["gaussian", min_std]:
@@ -42,13 +47,14 @@ def parse_leaf(text: str) -> leaves.Leaf:
     except ValueError as error:
         raise ValueError(f"cannot use the leaf {text!r}: {error}") from error
     raise ValueError(
-        "the leaf must be categorical:COUNT, binomial:TRIALS, bernoulli, gaussian[:MIN_STD], "
-        f"poisson or gamma, not {text!r}"
+        "the leaf must be logistic:LEVELS[:FREE], categorical:COUNT, binomial:TRIALS, bernoulli, "
+        f"gaussian[:MIN_STD], poisson or gamma, not {text!r}"
     )
 
 
-def parse_steps(text: str) -> tuple[int, ...]:
+def parse_counts(name: str, text: str) -> tuple[int, ...]:
     try:
-        return tuple(map(int, text.split(",")))
+        counts = tuple(map(int, text.split(",")))
     except ValueError:
-        raise ValueError(f"steps must be whole numbers such as 4,1, not {text!r}") from None
+        raise ValueError(f"{name} must be whole numbers such as 4 or 4,1, not {text!r}") from None
+    return whole_numbers(name, counts)

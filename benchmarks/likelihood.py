@@ -1,0 +1,38 @@
+"""The default model's test likelihood, from the command that users type.
+
+    python benchmarks/likelihood.py mnist --minutes 1 5 --nccll
+
+Models are kept in --folder, and one that is already there is only scored.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import sumwise as sw
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", choices=["mnist", "fashion-mnist"])
+parser.add_argument("--minutes", nargs="+", default=["default"], help="numbers, or default")
+parser.add_argument("--nccll", action="store_true", help="takes 13 more passes over the test set")
+parser.add_argument("--folder", type=Path, default=Path("benchmark-models"))
+arguments = parser.parse_args()
+
+test = sw.data.load(f"{arguments.data}:test").values
+for minutes in arguments.minutes:
+    path = arguments.folder / f"{arguments.data}-{minutes}.safetensors"
+    budget = [] if minutes == "default" else ["--minutes", minutes]
+    if not path.exists():
+        command = [sys.executable, "-m", "sumwise", "fit", arguments.data, "-o", path, *budget]
+        subprocess.run(command, check=True)
+    model = sw.load(path)
+    history = model.metadata["run"]["history"]
+    print(
+        f"{arguments.data}, {minutes} minutes: test {sw.score(model, test).bpd:.4f} bpd; "
+        f"units {model.units}, {sum(p.numel() for p in model.parameters()):,} parameters, "
+        f"{history['steps']:,} steps in {history['seconds'][-1]:.0f} s",
+        flush=True,
+    )
+    if arguments.nccll:
+        print(sw.metrics.nccll(model, test), flush=True)
