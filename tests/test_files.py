@@ -6,6 +6,7 @@ import torch
 from reference import EVERY, STRUCTURES, assert_close, log_prob, small_model
 
 import sumwise as sw
+from sumwise.circuit.model import FORMAT_VERSION
 from sumwise.storage import tensors
 
 
@@ -35,8 +36,9 @@ def test_a_save_and_a_load_change_no_answer(structure, dtype, path):
 
 
 @pytest.mark.parametrize("layer", ["tucker", "cp"])
-def test_files_of_format_1_still_open(layer):
-    model = sw.load(Path(__file__).parent / "models" / f"format-1-{layer}.safetensors")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_format_still_open(version, layer):
+    model = sw.load(Path(__file__).parent / "models" / f"format-{version}-{layer}.safetensors")
     x = torch.tensor(model.metadata["rows"])
     assert_close(model.log_prob(x), model.metadata["log_prob"])
     assert_close(log_prob(model, x), model.metadata["log_prob"])
@@ -59,14 +61,14 @@ def test_every_kind_of_damage_is_noticed(path):
     [{"units": 10**5}, {"units": 10**12}, {"layer": "other"}, {"families": []}, {"structure": {}}],
 )
 def test_a_false_description_allocates_nothing(path, claim):
-    state, description = tensors.read(path, "model", 1)
-    tensors.write(path, "model", 1, state, description | claim)
+    state, description = tensors.read(path, "model", FORMAT_VERSION)
+    tensors.write(path, "model", FORMAT_VERSION, state, description | claim)
     with pytest.raises(ValueError, match=path.name):
         sw.load(path)
 
 
 def test_a_later_format_asks_for_an_upgrade(path):
-    tensors.write(path, "model", 2, {}, {})
+    tensors.write(path, "model", FORMAT_VERSION + 1, {}, {})
     with pytest.raises(ValueError, match="upgrade sumwise"):
         sw.load(path)
 

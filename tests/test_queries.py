@@ -7,6 +7,7 @@ import torch
 from reference import (
     EVERY,
     FINITE,
+    LOGISTIC,
     STRUCTURES,
     Laplace,
     assert_close,
@@ -19,18 +20,21 @@ from scipy import stats
 import sumwise as sw
 
 
+KINDS = {
+    "plain": {},
+    "exact zeros": {"exact_zeros": True},
+    "tied": {"tied": True, "units": (2, 4, 3)},
+    "reweighted": {"tied": True, "reweighted": True, "units": (4, 2, 3), "leaves": LOGISTIC[:1]},
+}
+
+
 @pytest.fixture(
-    params=[
-        (s, layer, exact)
-        for s in STRUCTURES
-        for layer in ("tucker", "cp")
-        for exact in (False, True)
-    ],
+    params=[(s, layer, kind) for s in STRUCTURES for layer in ("tucker", "cp") for kind in KINDS],
     ids=str,
 )
 def model(request):
-    structure, layer, exact = request.param
-    return small_model(structure, layer, exact_zeros=exact)
+    structure, layer, kind = request.param
+    return small_model(structure, layer, **KINDS[kind])
 
 
 def evidence(model, rows=6):
@@ -119,9 +123,10 @@ def test_wide_sums_and_tables_are_sampled_rightly():
     assert_follows(model.given(x, observed).sample((30000,))[:, 0], rows, table[0])
 
 
-@pytest.mark.parametrize("leaf", [*EVERY, Laplace()], ids=str)
-def test_each_family_against_quadrature(leaf, tmp_path):
-    sw.Circuit(sw.structures.random_trees(2, repeats=2), leaf, 3).save(tmp_path / "model")
+@pytest.mark.parametrize("leaf", [*EVERY, *LOGISTIC, Laplace()], ids=str)
+@pytest.mark.parametrize("tied", [False, True])
+def test_each_family_against_quadrature(leaf, tied, tmp_path):
+    sw.Circuit(sw.structures.random_trees(2, 2), leaf, 3, tied=tied).save(tmp_path / "model")
     model = sw.load(tmp_path / "model")
     if leaf.discrete:
         grid = torch.arange(min(leaf.bounds[1], 200) + 1, dtype=torch.float64)
@@ -193,3 +198,42 @@ def test_the_mode_of_real_digits_beats_a_hundred_samples(hidden):
     posterior = model.given(sw.data.load("digits:test").values[:20], torch.rand(20, 8, 8) > hidden)
     best = posterior.log_prob(posterior.sample((100,))).amax(0)
     assert (posterior.log_prob(posterior.mode) >= best - 1e-5).all()
+
+
+def test_the_discretised_logistic_is_scipys_even_in_its_tails():
+    leaf, edges = sw.leaves.DiscretisedLogistic(256), np.arange(-0.5, 256) / 255
+    edges[[0, -1]] = -np.inf, np.inf
+    for centre, scale in [(0.3, 0.1), (1.2, 0.004), (-0.1, 3.0)]:
+        below = stats.logistic.cdf(edges, centre, scale)
+        above = stats.logistic.sf(edges, centre, scale)
+        mass = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above))
+        parameters = torch.tensor([centre, np.log(scale)])
+        assert_close(leaf.distribution(parameters).logits, np.log(mass), 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("structure", ["quad-graph", "colour"])
+def test_pixel_surprise_is_the_enumerated_one(structure):
+    model = small_model(structure, "cp")
+    x = model.sample(4)
+    bits = sw.metrics.pixel_surprise(model, x)
+    for row, column in np.ndindex(bits.shape[1:]):
+        context = torch.ones_like(x, dtype=torch.bool)
+        context[:, row % 2 :: 2, column % 2 :: 2] = False
+        rows, table = posterior_table(model, x, context)
+        agrees = (rows[:, row, column] == x[:, None, row, column]).view(4, len(rows), -1)
+        assert_close(bits[:, row, column], -(table[..., None] * agrees).sum(1).log2().mean(1))
+
+
+def test_nccll_averages_conditionals_of_turned_patches():
+    model = small_model("quad-graph")
+    x, patches = model.sample(1), []
+    for height, width in [(1, 2), (2, 1)]:
+        masks = torch.zeros(3 - height, 4 - width, 2, 3, dtype=torch.bool)
+        for top, left in np.ndindex(masks.shape[:2]):
+            masks[top, left, top : top + height, left : left + width] = True
+        rest = reference.log_prob(
+            model, x.expand(masks[..., 0, 0].numel(), 2, 3), ~masks.flatten(0, 1)
+        )
+        patches.append((rest - reference.log_prob(model, x)).mean().item() / 2 / np.log(2))
+    result = sw.metrics.nccll(model, x.expand(1500, 2, 3), sizes=[(1, 2)])
+    assert abs(result.mean - np.mean(patches)) < 4 * result.by_size[1, 2][1] / 4500**0.5

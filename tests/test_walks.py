@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import reference
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import EVERY, STRUCTURES, assert_close, small_model
+from reference import EVERY, LOGISTIC, SHARING, STRUCTURES, assert_close, small_model
 
 import sumwise as sw
 from sumwise.circuit.engine import Engine
@@ -29,16 +29,22 @@ def gradients(model, values, slopes):
 @given(
     structure=st.sampled_from(list(STRUCTURES)),
     layer=st.sampled_from(["tucker", "cp"]),
-    leaves=st.sampled_from([EVERY, [sw.leaves.Categorical(5)], [sw.leaves.Categorical(43)]]),
-    units=st.sampled_from([1, 2, 5, 8, 13, 16, 35]),
+    leaves=st.sampled_from(
+        [EVERY, LOGISTIC, [sw.leaves.Categorical(5)], [sw.leaves.Categorical(43)]]
+    ),
+    units=st.sampled_from([1, 2, 5, 8, 13, 16, 35, (3, 19, 2), (17, 4), (2, 5, 9, 1)]),
+    sharing=st.sampled_from(list(SHARING.values())),
     rows=st.sampled_from([1, 7, 8, 17, 33, 49, 100]),
     spread=st.sampled_from([1, 4, 40]),
     hiding=st.sampled_from(["nothing", "a patch", "by row"]),
     seed=st.integers(0, 1000),
 )
-def test_values_and_gradients(path, structure, layer, leaves, units, rows, spread, hiding, seed):
+@settings(max_examples=150)
+def test_values_and_gradients(
+    path, structure, layer, leaves, units, sharing, rows, spread, hiding, seed
+):
     model = small_model(
-        structure, layer, leaves, units, spread, seed, exact_zeros=path == "log space"
+        structure, layer, leaves, units, spread, seed, exact_zeros=path == "log space", **sharing
     )
     x = model.sample(rows)
     model = model.double() if path == "float64" else model
@@ -117,7 +123,7 @@ def test_splitting_into_chunks_changes_no_answer(monkeypatch):
     whole = answers()
     chunks = Engine.chunks
     monkeypatch.setattr(
-        Engine, "chunks", lambda self, *sizes: chunks(self, *sizes[:3], room=10_000)
+        Engine, "chunks", lambda self, *sizes, **_: chunks(self, *sizes[:3], room=10_000)
     )
     assert len(list(model.engine.chunks(23, 1, True))) > 3
     for split, expected in zip(answers(), whole, strict=True):

@@ -4,7 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sumwise import data, leaves, metrics, objectives, patches, photos, plots, presets, structures
+    from sumwise import (
+        data,
+        leaves,
+        metrics,
+        objectives,
+        patches,
+        photos,
+        plots,
+        presets,
+        structures,
+    )
     from sumwise.circuit import Circuit, Marginals, Posterior, load
     from sumwise.metrics import entropy, kl_divergence, score
     from sumwise.training import EM, Adam, FlowEM, History, fit

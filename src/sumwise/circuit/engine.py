@@ -110,7 +110,9 @@ class Engine:
 
     @torch.no_grad()
     def upward(self, values: Tensor, views: Tensor, keep: bool) -> Walk:
-        walk = self.back_end(self.plan, self.tabulated().stacks, self._evidence(values, views), keep)
+        walk = self.back_end(
+            self.plan, self.tabulated().stacks, self._evidence(values, views), keep
+        )
         refuse_nan(walk.log_values)
         return walk
 

@@ -55,7 +55,7 @@ class Mixtures:
             return self.table().argmax(2).to(self.weights.dtype)
         peaks = self.leaf.mode(self.parameters)
         heights = self.weights.mT @ self.leaf.log_prob(self.parameters, peaks).exp()
-        best = peaks.take_along_dim( heights.argmax(2), 1)
+        best = peaks.take_along_dim(heights.argmax(2), 1)
         height, stride = self.log_prob(best), self.moments()[1].sqrt()
         for _ in range(16):
             stride = stride / 2

@@ -77,7 +77,9 @@ class Posterior(Distribution):
     def marginals(self) -> Marginals:
         """Every variable's own posterior, from one pass up and down."""
         engine, count = self._engine, len(self._values)
-        size = count * len(engine.plan.input_variable) * engine.plan.leaf_units * engine.dtype.itemsize
+        size = (
+            count * len(engine.plan.input_variable) * engine.plan.leaf_units * engine.dtype.itemsize
+        )
         fits_in_memory("the marginals", size, "ask about fewer rows at a time")
         flows = {
             family.stack: engine.stacks[0].new_empty(

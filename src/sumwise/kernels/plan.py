@@ -90,7 +90,10 @@ class Plan:
         sums, inputs = np.arange(len(owners)), self.width[self.sum_parts].prod(1)
         ordinal = sums - self.sides * self.first_partition[owners]
         self.sum_stack, self.sum_place = self._stacks(
-            np.full(len(sums), True), self.width[owners], inputs, kinds[owners] * len(sums) + ordinal
+            np.full(len(sums), True),
+            self.width[owners],
+            inputs,
+            kinds[owners] * len(sums) + ordinal,
         )
         if not len(sums):
             self.shapes.append((0, self.units, self.units ** (2 // self.sides)))

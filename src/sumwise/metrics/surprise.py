@@ -27,7 +27,10 @@ def pixel_surprise(model: Circuit, x: Any, observed: Any = None) -> Tensor:
         seen = known[rows].reshape(-1, *engine.shape)
         some = torch.where(seen, values[rows].reshape_as(seen), 0)
         for top, left in itertools.product(range(2), repeat=2):
-            context, lattice = seen.clone(), (slice(None), slice(top, None, 2), slice(left, None, 2))
+            context, lattice = (
+                seen.clone(),
+                (slice(None), slice(top, None, 2), slice(left, None, 2)),
+            )
             context[lattice] = False
             logs = torch.where(seen, model.given(some, context).marginals().log_prob(some), 0)
             bits[rows][lattice] = -logs.view(len(logs), height, width, -1).mean(3)[lattice]

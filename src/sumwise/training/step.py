@@ -55,7 +55,9 @@ def take_step(
             summary = optimizer.summarise_leaves(leaf, parameters, x, flows[stack])
             summaries[stack] = summaries.get(stack, 0) + engine.for_each_matrix(summary)
     for place, slopes in by_table.items():
-        summaries[place] = torch.autograd.grad(walked.stacks[place], engine.stacks[place], slopes)[0]
+        summaries[place] = torch.autograd.grad(walked.stacks[place], engine.stacks[place], slopes)[
+            0
+        ]
     for place, edges in totals.items():
         sinks[place].take(engine.stacks[place], edges.total)
     for family, leaf in (*formulas, *computed):

@@ -39,7 +39,13 @@ from sumwise.kernels.cpu.simd import (
     splat_wide,
     store,
 )
-from sumwise.kernels.cpu.softmax import add_offset_gradient, clear, drain, normalise, normalise_offset
+from sumwise.kernels.cpu.softmax import (
+    add_offset_gradient,
+    clear,
+    drain,
+    normalise,
+    normalise_offset,
+)
 from sumwise.kernels.plan import ROOT
 
 
@@ -86,7 +92,9 @@ def _learns(job: Job, number: int) -> bool:
 @kernel
 def _drain_sum(job: Job, region: int, number: int, weights: Pointer, slopes: Pointer) -> None:
     stack, units = job.stacks + job.sum_stack[number], job.width[region]
-    drain(stack, sink_line(job, region, stack, job.sum_place[number], units), units, weights, slopes)
+    drain(
+        stack, sink_line(job, region, stack, job.sum_place[number], units), units, weights, slopes
+    )
     offsets = job.stacks + job.offset_stack[number]
     if job.offset_stack[number] != ROOT and offsets.sink:
         out = offsets.first + job.offset_place[number] * stack.inputs
@@ -107,7 +115,9 @@ def inner_upward(job: Job, scratch: Pointer, region: int) -> None:
             for start in range(0, job.padded_rows, job.tile):
                 at, width = tile_start(job, start), min(job.tile, job.padded_rows - start)
                 if job.tucker:
-                    tucker_upward(job, (units, in_a, in_b), weights, a + at, b + at, out + at, width)
+                    tucker_upward(
+                        job, (units, in_a, in_b), weights, a + at, b + at, out + at, width
+                    )
                 else:
                     dense_upward(job, units, in_a, weights, a + at, out + at, width)
                     dense_upward(job, units, in_b, second, b + at, out + job.slot_size + at, width)
@@ -198,7 +208,18 @@ def inner_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer
                 if job.tucker:
                     sizes = units, in_a, in_b
                     tucker_downward(
-                        job, scratch, sizes, weights, slopes, learns, above, a, b, left, right, width
+                        job,
+                        scratch,
+                        sizes,
+                        weights,
+                        slopes,
+                        learns,
+                        above,
+                        a,
+                        b,
+                        left,
+                        right,
+                        width,
                     )
                 else:
                     dense_downward(
@@ -209,7 +230,9 @@ def inner_downward(job: Job, scratch: Pointer, region: int, derivatives: Pointer
                         job, scratch, units, in_b, rest, by_rest, learns, above_b, b, right, width
                     )
         for side in range(sides * learns):
-            _drain_sum(job, region, first_sum + side, weights + side * second, slopes + side * second)
+            _drain_sum(
+                job, region, first_sum + side, weights + side * second, slopes + side * second
+            )
     mixer = job.stacks + job.mixing_stack[region]
     if arity > 1 and mixer.sink:
         line = sink_line(job, region, mixer, job.mixing_place[region], units)

@@ -90,5 +90,7 @@ def _runs(kind: int, start: int, stop: int) -> list[Task]:
 
 def _staged(stages: Sequence[Sequence[Task]]) -> Indices:
     earlier = itertools.accumulate(map(len, stages), initial=0)
-    tasks = [(*task, count) for stage, count in zip(stages, earlier, strict=False) for task in stage]
+    tasks = [
+        (*task, count) for stage, count in zip(stages, earlier, strict=False) for task in stage
+    ]
     return np.array(tasks, np.int64)

@@ -89,7 +89,9 @@ class PrunedWalk(Pass):
 
     @staticmethod
     def bytes_per_row(plan: Plan, prune: float) -> int:
-        return 4 * plan.partitions * (3 + NODE_WORDS + (3 + ITEM_WORDS) * _most_entries(plan, prune))
+        return (
+            4 * plan.partitions * (3 + NODE_WORDS + (3 + ITEM_WORDS) * _most_entries(plan, prune))
+        )
 
     @staticmethod
     def prepare() -> None:
