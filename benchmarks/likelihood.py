@@ -2,7 +2,7 @@
 
     python benchmarks/likelihood.py mnist --minutes 1 5 --nccll
 
-Models are kept in --folder, and one that is already there is only scored.
+Models are kept in --folder, where a stopped run goes on and a finished one is only scored.
 """
 
 import argparse
@@ -23,9 +23,8 @@ test = sw.data.load(f"{arguments.data}:test").values
 for minutes in arguments.minutes:
     path = arguments.folder / f"{arguments.data}-{minutes}.safetensors"
     budget = [] if minutes == "default" else ["--minutes", minutes]
-    if not path.exists():
-        command = [sys.executable, "-m", "sumwise", "fit", arguments.data, "-o", path, *budget]
-        subprocess.run(command, check=True)
+    command = [sys.executable, "-m", "sumwise", "fit", arguments.data, "-o", path, *budget]
+    subprocess.run([*command, "--resume"], check=True)
     model = sw.load(path)
     history = model.metadata["run"]["history"]
     print(

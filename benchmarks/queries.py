@@ -1,6 +1,6 @@
-"""Each query, and each command from start to finish, on the default model for 28 x 28 images.
+"""Each query, and each command from start to finish, on a model of MNIST.
 
-python benchmarks/queries.py
+python benchmarks/queries.py benchmark-models/mnist-1.safetensors
 """
 
 import subprocess
@@ -30,6 +30,7 @@ COMMANDS = [
     "score model x.npy",
     "sample model -n 1000 -o samples.npy",
     "inpaint model x.npy --mask bottom -o filled",
+    "anomalies x.npy --model model -o ranks.csv",
     "demo",
 ]
 
@@ -37,8 +38,8 @@ COMMANDS = [
 @torch.no_grad()
 def main():
     torch.manual_seed(0)
-    model = sw.Circuit(sw.structures.quad_tree((28, 28)), sw.leaves.Categorical(256), 32, "cp")
-    x = torch.randint(256, (1000, 28, 28), dtype=torch.uint8)
+    model = sw.load(sys.argv[1])
+    x = torch.as_tensor(sw.data.load("mnist:valid").values[:1000])
     print("| Query, in ms | 1 row | 100 rows | 1,000 rows |\n| --- | --- | --- | --- |")
     for name, query in QUERIES.items():
         times = [fastest(partial(query, model, x[:rows]), 0.2, 1) for rows in (1, 100, 1000)]

@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from sumwise.cli import main
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -9,3 +11,17 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        out, err = capsys.readouterr()
+        assert bool(stop.value.code) == fails, err
+        return err if fails else out
+
+    return run

@@ -11,26 +11,11 @@ import torch
 from PIL import Image
 
 import sumwise as sw
-from sumwise.cli import main
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, fails=False):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        out, err = capsys.readouterr()
-        assert bool(stop.value.code) == fails, err
-        return err if fails else out
-
-    return run
 
 
 @pytest.fixture
 def digits(run):
-    run("fit digits -o model --epochs 2 --units 8")
+    run("fit digits -o model --epochs 2 --units 8 --sharing none")
     return sw.data.load("digits:test").values
 
 

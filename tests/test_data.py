@@ -371,7 +371,7 @@ class TestMasks:
             (paint([255, 0, 0], [255] * 3), "not black and white"),
             (paint(40, 0), "not black and white"),
             (paint(255, 140), "not black and white"),
-            (HOLE.T, "12 high by 8 wide, but the images are 8 high by 12 wide"),
+            (HOLE.T, "12 high by 8 wide, but the image is 8 high by 12 wide"),
         ],
     )
     def test_doubtful_masks_are_refused(self, tmp_path, picture, message):

@@ -19,7 +19,6 @@ from scipy import stats
 
 import sumwise as sw
 
-
 KINDS = {
     "plain": {},
     "exact zeros": {"exact_zeros": True},

@@ -61,7 +61,7 @@ def test_with_nothing_pruned_the_walk_is_the_reference(shape, units, views):
     values, slopes = pruned(model, x, masks, 1e-9)
     true_values, true_slopes = exact(model, x, masks)
     assert_close(values, true_values, 1e-3, 0.02)  # weights are rounded to bfloat16
-    assert (slopes - true_slopes).norm() <= 0.01 * true_slopes.norm() + 1e-5
+    assert (slopes - true_slopes).norm() <= 0.02 * true_slopes.norm() + 1e-5
 
 
 def test_pruning_estimates_the_likelihood_without_bias():

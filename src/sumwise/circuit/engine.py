@@ -75,7 +75,7 @@ class Engine:
         return self.back_end.bytes_per_row(self.plan, keep)
 
     def prepare(self, prune: float) -> None:
-        (prune and pruning_back_end(self.plan, self.stacks[ROOT]) or self.back_end).prepare()
+        ((prune and pruning_back_end(self.plan, self.stacks[ROOT])) or self.back_end).prepare()
 
     def chunks(
         self, rows: int, views: int, keep: bool, room: int = QUERY_BYTES, prune: float = 0.0

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from sumwise.cli.anomalies import anomalies
 from sumwise.cli.demo import demo
 from sumwise.cli.fit import fit
 from sumwise.cli.info import info
@@ -20,7 +21,7 @@ def main(arguments: list[str] | None = None) -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for command in (demo, fit, score, sample, inpaint, info):
+    for command in (demo, fit, score, sample, inpaint, anomalies, info):
         app.command()(command)
     try:
         app(arguments, prog_name="sumwise")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from sumwise.cli.options import Data, Device, Seed, device_named, refuse_overwriting, say
+from sumwise.cli.options import MASK_HELP, Data, Device, Seed, check_outputs, device_named, say
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,6 +52,15 @@ def fit(
     prune: Annotated[
         float | None, Option(help="The share below which a step may drop a unit; 0 is exact.")
     ] = None,
+    patch: Annotated[
+        Count,
+        Option(
+            min=0,
+            help="Learn from squares of this side, to take pictures of any size; 0 for whole "
+            "images. [default: 16 for photographs]",
+        ),
+    ] = None,
+    mask: Annotated[Word, Option(help=f"Pixels not to learn from. {MASK_HELP}")] = None,
     seed: Seed = 0,
     device: Device = "cpu",
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
@@ -60,20 +69,30 @@ def fit(
     import torch
 
     from sumwise import presets
-    from sumwise.cli import specs
+    from sumwise.cli import albums, specs
     from sumwise.cli.pictures import as_values, shading
-    from sumwise.data import is_named, load, validation_for
+    from sumwise.data import Dataset, is_named, load, validation_for
     from sumwise.data.images import IMAGE_SUFFIXES
-    from sumwise.storage import check_writable
     from sumwise.training.checkpoint import checkpoint_path
 
-    check_writable(output)
-    refuse_overwriting(
-        [output], [Path(name) for name in (data, valid) if name and not is_named(name)]
-    )
+    check_outputs([output], [Path(name) for name in (data, valid) if name and not is_named(name)])
     if output.exists() and output.suffix.lower() in (".npy", ".gz", *IMAGE_SUFFIXES):
         raise ValueError(f"{output} holds data, not a model; choose another name for the output")
-    goal, place, dataset = specs.parse_objective(objective), device_named(device), load(data)
+    goal, place = specs.parse_objective(objective), device_named(device)
+    if patch is None and albums.are_photographs(data):
+        patch = albums.USUAL_SIDE
+        say(f"Learning from {patch} x {patch} patches, so the model takes pictures of any size.")
+    if mask and not patch:
+        raise ValueError(
+            "--mask is for learning from patches; add --patch 16, or mark holes by NaN in a .npy file"
+        )
+    observed = None
+    if patch:
+        masks = albums.Masks(mask) if mask else None
+        values, observed = albums.patches_of(albums.album(data), patch, masks, seed)
+        dataset = Dataset(values, 256)
+    else:
+        dataset = load(data)
     choices = presets.Choices(
         structure=structure,
         steps=specs.parse_counts("steps", steps) if steps else None,
@@ -92,7 +111,7 @@ def fit(
         device=device,
         is_likelihood=goal.is_likelihood,
     )
-    recipe = presets.recipe(preset, dataset, choices)
+    recipe = presets.recipe(preset, dataset, choices, are_patches=bool(patch))
 
     torch.manual_seed(seed)
     model = recipe.build(dataset.values.shape[1:]).to(place)
@@ -100,7 +119,12 @@ def fit(
         dataset = replace(dataset, levels=int(recipe.leaf.bounds[1]) + 1)
     model.metadata = {**shading(dataset), "objective": objective, "optimizer": optimizer}
     train, held_out = as_values(model, dataset), None
-    if (source := valid or validation_for(data)) is None:
+    if patch:  # patches of one picture overlap, so only other pictures can validate
+        model.metadata["patch"] = patch
+        if valid not in (None, "none"):
+            others = albums.patches_of(albums.album(valid), patch, None, seed, recipe.most_valid)
+            held_out = as_values(model, Dataset(others.values, 256, names=()))
+    elif (source := valid or validation_for(data)) is None:
         train, held_out = _hold_out(train, recipe.most_valid)
     elif source != "none":
         held_out = as_values(model, load(source))[: None if valid else recipe.most_valid]
@@ -110,6 +134,7 @@ def fit(
         model,
         train,
         valid=held_out,
+        observed=observed,
         objective=goal,
         seed=seed,
         save_to=output,

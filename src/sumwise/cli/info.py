@@ -14,6 +14,7 @@ def info(model: Model, as_json: Json = False, device: Device = "cpu") -> None:
         "partitions": circuit.structure.partitions,
         "layer": circuit.layer,
         "units": circuit.units,
+        "sharing": "reweighted" if circuit.reweighted else "tied" if circuit.tied else "none",
         "leaves": ", ".join(map(str, circuit.engine.leaves)),
         "parameters": sum(parameter.numel() for parameter in circuit.parameters()),
         "dtype": str(circuit.root.dtype).removeprefix("torch."),

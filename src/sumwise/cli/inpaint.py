@@ -1,25 +1,27 @@
 """`sumwise inpaint`."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from sumwise.cli.options import Data, Device, Model, Seed, open_model, refuse_overwriting
+from sumwise.cli.options import MASK_HELP, Data, Device, Model, Seed, check_outputs, open_model
 
 
 def inpaint(
     model: Model,
     images: Data,
-    mask: Annotated[
-        str,
-        Option(
-            help="An image, white where pixels are missing, or left, right, top, bottom or centre."
-        ),
-    ],
+    mask: Annotated[str, Option(help=MASK_HELP)],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the results.")],
-    method: Annotated[str, Option(help="mean, mode or sample.")] = "mean",
+    method: Annotated[
+        str | None, Option(help="mean, mode or sample. [default: mean, unless --samples]")
+    ] = None,
+    samples: Annotated[
+        int | None, Option(min=1, help="Draw this many of each image, as NAME-1.png and so on.")
+    ] = None,
+    uncertainty: Annotated[
+        bool, Option("--uncertainty", help="Also draw each pixel's deviation, in uncertainty/.")
+    ] = False,
     limit: Annotated[int | None, Option(min=0, help="Take only this many images.")] = None,
     overview: Annotated[
         Path | None, Option(help="Also draw the first 16, before and after, in this PNG.")
@@ -31,61 +33,48 @@ def inpaint(
     import numpy as np
     import torch
 
-    from sumwise.cli.pictures import as_pictures, as_values, grey_levels, numbered, write_array
-    from sumwise.data import load, read_mask, write_image
-    from sumwise.plots import save_inpaintings
-    from sumwise.presets import is_image
-    from sumwise.storage import check_writable, replacing
+    from sumwise.cli import repairs
+    from sumwise.cli.albums import Masks
+    from sumwise.cli.pictures import png_names, write_array
+    from sumwise.data import image_files, write_image, write_picture
 
+    method = method or ("sample" if samples else "mean")
     if method not in ("mean", "mode", "sample"):
         raise ValueError(f"the method must be mean, mode or sample, not {method!r}")
+    if samples and method != "sample":
+        raise ValueError(f"--samples draws samples, so it does not go with --method {method}")
     if overview and overview.suffix.lower() != ".png":
         raise ValueError(f"the overview must be a .png file, not {overview}")
-    circuit, data = open_model(model, device), load(images)
-    shape = circuit.structure.shape
-    if not is_image(shape):
-        raise ValueError(f"the model's rows have shape {list(shape)} and are not images")
-    missing = read_mask(mask, (shape[0], shape[1]))
-    values = as_values(circuit, data, missing)[:limit]
+    masks = Masks(mask)
+    job = repairs.job_for(open_model(model, device), images, masks, limit)
 
-    # Real-valued arrays would lose their known values in 8 bits.
-    as_array = data.names is None and grey_levels(circuit) is None
-    names = ["inpainted.npy"] if as_array else _png_names(data.names) or numbered(len(values))
-    targets = [output / name for name in names[: None if as_array else limit]]
-    sources = [model, Path(mask), Path(images), *(Path(images, name) for name in data.names or ())]
-    refuse_overwriting([output, *targets, *([overview] if overview else [])], sources)
-    for target in [*targets[:1], *([overview] if overview else [])]:
-        check_writable(target)
+    names = ["inpainted.npy"] if job.is_array else png_names(job.names)[:limit]
+    marks = [f"-{number + 1}" for number in range(samples)] if samples else [""]
+    targets = [[(output / n).with_stem(Path(n).stem + mark) for mark in marks] for n in names]
+    maps = [output / "uncertainty" / name for name in names if uncertainty]
+    check_outputs(
+        [*(path for paths in targets for path in paths), *maps, *([overview] if overview else [])],
+        [model, Path(mask), Path(images), *image_files(images).values(), *masks.files.values()],
+        output,
+    )
 
     torch.manual_seed(seed)
-    known = ~missing.reshape(missing.shape + (1,) * (len(shape) - 2))
-    posterior = circuit.given(values, observed=known)
-    filled = (
-        (posterior.sample() if method == "sample" else getattr(posterior, method)).cpu().numpy()
-    )
+    results, first = job.results(method, len(marks), uncertainty), []
     output.mkdir(parents=True, exist_ok=True)
-    pictures = as_pictures(circuit, filled.round() if grey_levels(circuit) else filled)
-    if as_array:
-        write_array(targets[0], filled)
-    else:
-        for target, picture in zip(targets, pictures, strict=True):
-            write_image(target, picture)
-    if overview and len(values):
-        originals = as_pictures(circuit, np.nan_to_num(values[:16]))
-        with replacing(overview) as temporary:
-            save_inpaintings(temporary, originals, missing, {method: pictures[:16]})
-    print(f"Wrote {len(values):,} images to {output}.")
-
-
-def _png_names(names: tuple[str, ...] | None) -> list[str]:
-    """Each name as a PNG's. Where a.jpg would collide with a.png, it becomes a.jpg.png."""
-    paths = [Path(name) for name in names or ()]
-    stems = Counter(str(path.with_suffix("")).lower() for path in paths)
-
-    def renamed(path: Path) -> str:
-        if path.suffix.lower() == ".png":
-            return str(path)
-        alone = stems[str(path.with_suffix("")).lower()] == 1
-        return f"{path.with_suffix('') if alone else path}.png"
-
-    return list(map(renamed, paths))
+    if job.is_array:
+        first = list(results)
+        shape = len(first), *job.model.structure.shape
+        for number, target in enumerate(targets[0]):
+            write_array(target, np.reshape([result.values[number] for result in first], shape))
+        for target in maps:
+            write_array(target, np.reshape([result.deviation for result in first], shape[:3]))
+    for row, result in enumerate(results):
+        for target, shades in zip(targets[row], result.shades, strict=True):
+            write_picture(target, result.picture.filled(result.missing, shades))
+        if uncertainty:
+            write_image(maps[row], repairs.deviation_picture(result.deviation))
+        if overview and row < 16:
+            first.append(result.shrunk())
+    if overview and first:
+        repairs.draw_overview(overview, [result.shrunk() for result in first[:16]], method)
+    print(f"Wrote {len(job.names[:limit]):,} images to {output}.")

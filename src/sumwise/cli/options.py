@@ -22,6 +22,10 @@ Model = Annotated[Path, Argument(help="A model file.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+MASK_HELP = (
+    "An image, white where pixels are missing; a folder of those, named like the images; "
+    "transparent; or left, right, top, bottom or centre."
+)
 
 
 def device_named(name: str) -> "torch.device":
@@ -40,11 +44,19 @@ def open_model(path: Path, device: str) -> "Circuit":
     return load(path, device_named(device))
 
 
-def refuse_overwriting(outputs: list[Path], inputs: list[Path]) -> None:
-    sources = {path.expanduser().resolve() for path in inputs}
-    for output in outputs:
-        if output.resolve() in sources:
+def check_outputs(files: list[Path], inputs: list[Path], folder: Path | None = None) -> None:
+    """Refuses, before any work, outputs that are inputs, each other, or not writable."""
+    from sumwise.storage import check_writable
+
+    sources, taken = {path.expanduser().resolve() for path in inputs}, set()
+    for output in [*([folder] if folder else []), *files]:
+        if (target := output.resolve()) in sources:
             raise ValueError(f"{output} is one of the inputs; choose another place for the output")
+        if target in taken:
+            raise ValueError(f"two of the outputs would both be {output}")
+        taken.add(target)
+    for file in files:
+        check_writable(file)
 
 
 def say(message: str) -> None:

@@ -1,5 +1,6 @@
 """Between a model's values and 8-bit pictures."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,18 @@ def _black_and_white(model: Circuit) -> tuple[float, float]:
     return (0, levels - 1) if levels else tuple(model.metadata.get("range", (0, 1)))
 
 
+def as_shades(model: Circuit, values: np.ndarray) -> np.ndarray:
+    """The values on a scale from 0 for black to 255 for white."""
+    black, white = _black_and_white(model)
+    return (values - np.float64(black)) * 255 / (white - black)
+
+
 def as_pictures(model: Circuit, values: np.ndarray) -> np.ndarray:
     """uint8 images."""
     shape = model.structure.shape
     if not is_image(shape):
         raise ValueError(f"the model's rows have shape {list(shape)} and are not images; use .npy")
-    black, white = _black_and_white(model)
-    levels = grey_levels(model)
-    pictures = to_pixels(values if levels else (values - black) / (white - black), levels or 2)
+    pictures = to_pixels(as_shades(model, values), 256)
     return pictures[..., 0] if shape[2:] == (1,) else pictures
 
 
@@ -53,7 +58,7 @@ def as_values(model: Circuit, data: Dataset, missing: np.ndarray | None = None) 
     if data.names is not None and is_image(shape) and values.shape[1:3] == shape[:2]:
         values = values.reshape(*values.shape[:3], -1).copy()
         if missing is not None:
-            values[:, missing] = 0
+            values[missing] = 0
         if shape[2:] == (3,):
             values = np.broadcast_to(values, (len(values), *shape))
         elif (values == values[..., :1]).all():
@@ -65,12 +70,27 @@ def as_values(model: Circuit, data: Dataset, missing: np.ndarray | None = None) 
         raise ValueError(
             f"the data's rows have shape {list(values.shape[1:])}, "
             f"but the model takes {list(shape)}"
+            + ("; a model fitted with --patch takes pictures of any size" if data.names else "")
         )
     return values
 
 
 def numbered(count: int) -> list[str]:
     return [f"{number:0{max(5, len(str(count)))}}.png" for number in range(count)]
+
+
+def png_names(names: list[str]) -> list[str]:
+    """Each name as a PNG's. Where a.jpg would collide with a.png, it becomes a.jpg.png."""
+    paths = [Path(name) for name in names]
+    stems = Counter(str(path.with_suffix("")).lower() for path in paths)
+
+    def renamed(path: Path) -> str:
+        if path.suffix.lower() == ".png":
+            return str(path)
+        alone = stems[str(path.with_suffix("")).lower()] == 1
+        return f"{path.with_suffix('') if alone else path}.png"
+
+    return list(map(renamed, paths))
 
 
 def write_array(path: Path, values: np.ndarray) -> None:

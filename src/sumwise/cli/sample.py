@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from sumwise.cli.options import Device, Model, Seed, open_model, refuse_overwriting
+from sumwise.cli.options import Device, Model, Seed, check_outputs, open_model
 
 
 def sample(
@@ -26,13 +26,11 @@ def sample(
     from sumwise.cli.pictures import as_pictures, numbered, write_array
     from sumwise.data import write_image
     from sumwise.plots import contact_sheet
-    from sumwise.storage import check_writable
 
     kind = "" if output.is_dir() else output.suffix.lower()
     if kind not in ("", ".npy", ".png"):
         raise ValueError(f"the output must be a .npy file, a .png file or a folder, not {output}")
-    refuse_overwriting([output], [model])
-    check_writable(output if kind else output / numbered(1)[0])
+    check_outputs([output if kind else output / numbered(1)[0]], [model], None if kind else output)
     circuit = open_model(model, device)
     if kind != ".npy":
         as_pictures(circuit, circuit.sample(0).cpu().numpy())  # refuses before the work is done

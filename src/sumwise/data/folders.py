@@ -1,4 +1,4 @@
-"""A folder of images, all of one size."""
+"""A folder of images."""
 
 import os
 import re
@@ -9,20 +9,31 @@ import numpy as np
 
 from sumwise.checks import fits_in_memory
 from sumwise.data.dataset import Dataset
-from sumwise.data.images import IMAGE_SUFFIXES, read_image
+from sumwise.data.images import IMAGE_SUFFIXES, read_picture
+from sumwise.data.named import is_named
+
+
+def image_files(source: str | Path) -> dict[str, Path]:
+    """By name, an image file or those under a folder, in natural order. Other data has none."""
+    path = Path(source).expanduser()
+    if source == "" or is_named(source):
+        return {}
+    if not path.is_dir():
+        return {path.name: path} if path.suffix.lower() in IMAGE_SUFFIXES and path.exists() else {}
+    files = {name: path / name for name in _image_names(path, frozenset())}
+    if not files:
+        raise ValueError(f"the folder {path} holds no image files (PNG, JPEG, TIFF and so on)")
+    return files
 
 
 def read_folder(folder: Path) -> Dataset:
-    """Every image under `folder`, in natural order: grey if all are grey, otherwise colour."""
-    names = tuple(_image_names(folder, frozenset()))
-    if not names:
-        raise ValueError(f"the folder {folder} holds no image files (PNG, JPEG, TIFF and so on)")
-
-    first = read_image(folder / names[0])
+    """Images of one size: grey if all are grey, otherwise colour."""
+    names = tuple(image_files(folder))
+    first = read_picture(folder / names[0]).pixels
     values = _allocate(folder, (len(names), *first.shape))
     values[0] = first
     for row, name in enumerate(names[1:], start=1):
-        image = read_image(folder / name)
+        image = read_picture(folder / name).pixels
         if image.shape[:2] != first.shape[:2]:
             raise ValueError(
                 f"the images in {folder} differ in size: {names[0]} is {_size(first)} "

@@ -32,13 +32,15 @@ def read_mask(source: str | Path, shape: tuple[int, int]) -> np.ndarray:
     path = Path(source).expanduser()
     if not path.is_file():
         raise ValueError(f"the mask {path} is neither a file nor one of {', '.join(MASK_SHAPES)}")
-    colour, alpha = decode(path)
-    if colour.shape[:2] != sizes:
+    mask = decode(path)
+    if mask.colour.shape[:2] != sizes:
         raise ValueError(
-            f"the mask {path} is {colour.shape[0]} high by {colour.shape[1]} wide, "
-            f"but the images are {height} high by {width} wide"
+            f"the mask {path} is {mask.colour.shape[0]} high by {mask.colour.shape[1]} wide, "
+            f"but the image is {height} high by {width} wide"
         )
-    return _white_pixels(path, colour, alpha)
+    return _white_pixels(
+        path, mask.colour, None if mask.alpha is None else mask.alpha > mask.white / 2
+    )
 
 
 def _named_mask(name: str, height: int, width: int) -> np.ndarray:
@@ -58,16 +60,15 @@ def _named_mask(name: str, height: int, width: int) -> np.ndarray:
     return missing
 
 
-def _white_pixels(path: Path, colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+def _white_pixels(path: Path, colour: np.ndarray, painted: np.ndarray | None) -> np.ndarray:
     # Programs write white as 1, 255 or 65535, whatever the depth of the file.
     peak = colour.max()
     channels = np.atleast_3d(colour) / (1 if peak <= 1 else 255 if peak <= 255 else 65535)
     brightness = channels.mean(axis=2)
     white = brightness >= 0.5
 
-    if alpha is not None and (alpha < 128).any():
+    if painted is not None and not painted.all():
         # Editors disagree on whether transparent means missing. Only white paint settles it.
-        painted = alpha >= 128
         if not painted.any() or not white[painted].all() or np.ptp(channels[painted]) > 0.5:
             raise ValueError(f"the mask {path} is transparent, and not painted white; {_ADVICE}")
         return painted

@@ -7,7 +7,7 @@ import numpy as np
 from sumwise.data.dataset import Dataset
 from sumwise.data.folders import read_folder
 from sumwise.data.idx import read_idx
-from sumwise.data.images import IMAGE_SUFFIXES, read_image
+from sumwise.data.images import IMAGE_SUFFIXES, read_picture
 from sumwise.data.named import NAMES, is_named, read_named
 from sumwise.data.npy import read_npy
 
@@ -41,7 +41,7 @@ def _read_path(path: Path) -> Dataset:
         return read_folder(path)
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
-        return Dataset(read_image(path)[None].copy(), 256, (path.name,))
+        return Dataset(read_picture(path).pixels[None].copy(), 256, (path.name,))
     # IDX files have no agreed suffix.
     values = read_npy(path) if suffix == ".npy" else read_idx(path)
     if values.dtype == np.bool_:

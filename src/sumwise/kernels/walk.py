@@ -57,7 +57,7 @@ class Walk(Pass):
     def bytes_per_row(plan: Plan, keep: bool) -> int:
         """Roughly the working memory of one view of one row."""
 
-    @staticmethod  # noqa: B027
+    @staticmethod
     def prepare() -> None:
         """Does any one-off work, such as compiling, that the first walk would do."""
 

@@ -1,7 +1,7 @@
-"""Pictures of any size, through a model of their small square patches."""
+"""Pictures of any size, through a model of the detail in their small square patches."""
 
-from sumwise.photos.patches import random_patches
 from sumwise.photos.repair import Repair, inpaint
-from sumwise.photos.scoring import log_prob, strangest_tile, surprise_map
+from sumwise.photos.sampling import Patches, patches
+from sumwise.photos.scoring import Surprise, log_prob, surprise
 
-__all__ = ["Repair", "inpaint", "log_prob", "random_patches", "strangest_tile", "surprise_map"]
+__all__ = ["Patches", "Repair", "Surprise", "inpaint", "log_prob", "patches", "surprise"]

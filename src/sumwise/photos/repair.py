@@ -6,74 +6,105 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.ndimage import distance_transform_cdt
 
 from sumwise.checks import whole_number
 from sumwise.circuit import Circuit
-from sumwise.photos.tiles import Canvas, Places, in_batches
+from sumwise.photos.layers import BLUR_REACH, GREY, base_of, checked_picture, detail_of
+from sumwise.photos.splines import guess
+from sumwise.photos.tiles import Canvas, Places, fitted_to, in_batches
 
 METHODS = ("mean", "mode", "sample")
-TRUST = 1.0
+GAIN = 1.8  # on unsure detail: what the model finds in a hole is missing from the base as well
 
 
 class Repair(NamedTuple):
-    values: np.ndarray  # the picture, filled in
-    deviation: np.ndarray | None  # for the mean: the standard deviation of each value
+    values: np.ndarray  # float32: the picture, filled in
+    deviation: np.ndarray | None  # for the mean: [H, W], in grey levels, and zero where known
 
 
 @torch.no_grad()
 def inpaint(
     model: Circuit, picture: Any, missing: Any, method: str = "mean", stride: int | None = None
 ) -> Repair:
-    """Fills in an [H, W] or [H, W, channels] picture where the [H, W] mask `missing` is True.
+    """Fills in an [H, W] or [H, W, 3] picture where the [H, W] mask `missing` is True.
 
-    The mean blends the exact posteriors of tiles that are `stride` pixels apart. The mode and a
-    sample are built a tile at a time, each given what the earlier ones chose.
+    A spline gives the holes their base, and the model their detail. The mean blends the
+    posteriors of tiles that are `stride` pixels apart. The mode and a sample are built a tile at a
+    time, each given what the earlier ones chose.
     """
     if method not in METHODS:
         raise ValueError(f"the method must be mean, mode or sample, not {method!r}")
-    canvas = Canvas(model, picture, missing)
+    (pixels, lost), side = fitted_to(model, picture, missing), model.structure.shape[0]
     # An odd stride puts the circuit's own cuts at different pixels in each tile.
-    stride = canvas.side // 4 - 1 | 1 if stride is None else whole_number("stride", stride)
-    if stride > canvas.side:
-        raise ValueError(f"stride must be at most the patches' side, {canvas.side}, not {stride}")
-    if not canvas.known.any():
-        raise ValueError("every pixel is missing, so there is nothing to repair the picture from")
-    values = canvas.values.astype(np.promote_types(canvas.values.dtype, np.float32))
-    canvas.values = values.copy() if method == "mean" else values
-    if method != "mean":
-        for ring in _rings(canvas):
-            _choose(canvas, ring, method)
-        return Repair(canvas.as_picture(values), None)
+    stride = side // 4 | 1 if stride is None else whole_number("stride", stride)
+    if stride > side:
+        raise ValueError(f"stride must be at most the patches' side, {side}, not {stride}")
+    values = checked_picture(picture)[0].astype(np.float32)
+    deviation = np.zeros(lost.shape, np.float32)
+    if lost.any():
+        box = _around(lost, side + 3 * BLUR_REACH)
+        pixels, lost = pixels[box], lost[box]
+        first, smoothness = guess(pixels, lost)
+        base = base_of(first)
+        canvas, base = Canvas(model, detail_of(pixels, base), lost), base[lost]
+        if method == "mean":
+            detail, variance = _mean(canvas, stride)
+            deviation[box][lost] = np.sqrt(variance)
+            detail = _hedged(detail - GREY, variance, first[lost] - base, smoothness)
+        else:
+            for ring, _ in _rings(canvas):
+                _choose(canvas, ring, method)
+            detail = canvas.values[canvas.inside][lost] - np.float32(GREY)
+        fill = (base + detail).clip(0, 255)
+        values[box][lost] = fill if values.shape[2] == 3 else fill.mean(1, keepdims=True)
+    return Repair(values.reshape(np.shape(picture)), deviation if method == "mean" else None)
 
-    is_whole = all(leaf.discrete for leaf in model.engine.leaves)
-    variance = np.zeros(values.shape, np.float32)
+
+def _hedged(
+    detail: np.ndarray, variance: np.ndarray, guessed: np.ndarray, smoothness: np.ndarray
+) -> np.ndarray:
+    """The model's detail where it is sure. Elsewhere the guess counts too, by the smoothness."""
+    power = np.square(detail).mean(1)
+    sure = np.square(power / (power + variance + 1e-6))[:, None]
+    return sure * detail + (1 - sure) * (smoothness * guessed + (1 - smoothness) * GAIN * detail)
+
+
+def _around(lost: np.ndarray, margin: int) -> tuple[slice, ...]:
+    lines = (np.flatnonzero(lost.any(axis)) for axis in (1, 0))
+    return tuple(slice(max(line[0] - margin, 0), line[-1] + 1 + margin) for line in lines)
+
+
+def _mean(canvas: Canvas, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """The detail of each missing pixel, and its variance."""
+    lost = ~canvas.known[canvas.inside]
+    mean = np.empty((lost.sum(), canvas.values.shape[2]), np.float32)
+    variance = np.zeros(canvas.known.shape, np.float32)
     slots = np.full(canvas.known.shape, -1, np.int32)
-    for ring in _rings(canvas):
-        slots[ring] = np.arange(len(ring[0]))
-        values[ring], variance[ring] = _blend(canvas, ring, slots, variance, max(stride, 1))
-        canvas.values[ring] = values[ring].round() if is_whole else values[ring]
+    for ring, numbers in _rings(canvas):
+        slots[ring] = np.arange(len(numbers))
+        mean[numbers], variance[ring] = _blend(canvas, ring, slots, variance, stride)
+        canvas.values[ring] = mean[numbers].round().clip(0, 255)
         canvas.known[ring], slots[ring] = True, -1
-    return Repair(canvas.as_picture(values), canvas.as_picture(np.sqrt(variance, out=variance)))
+    return mean, variance[canvas.inside][lost]
 
 
-def _rings(canvas: Canvas) -> Iterator[Places]:
-    """The missing pixels by their distance from a known one: a tile must see some of those."""
-    from scipy.ndimage import distance_transform_cdt
-
+def _rings(canvas: Canvas) -> Iterator[tuple[Places, np.ndarray]]:
+    """The missing pixels, and their numbers, by distance from a known one: a tile must see some."""
     lost = ~canvas.known[canvas.inside]
     ring = (distance_transform_cdt(lost)[lost] - 1) // max(canvas.side // 4, 1)
     order = np.argsort(ring, kind="stable")
     rows, columns = (places[order] + canvas.side for places in lost.nonzero())
     for start, stop in itertools.pairwise([0, *np.bincount(ring).cumsum()]):
-        yield rows[start:stop], columns[start:stop]
+        yield (rows[start:stop], columns[start:stop]), order[start:stop]
 
 
 def _blend(
     canvas: Canvas, ring: Places, slots: np.ndarray, variance: np.ndarray, stride: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ring's mean and variance under a mixture of the tiles over it."""
-    weight = np.zeros((len(ring[0]), 1))
-    first, second = np.zeros((2, len(weight), canvas.values.shape[2]))
+    weight, second = np.zeros((2, len(ring[0])))
+    first = np.zeros((len(weight), canvas.values.shape[2]))
     for corners in in_batches(_covering(canvas, ring, stride)):
         posterior = canvas.model.given(*canvas.evidence(corners))
         where, known = canvas.cut(slots, corners), canvas.cut(canvas.known, corners)
@@ -85,13 +116,14 @@ def _blend(
         )
         # A tile counts for more where it is surer, and hardly at all if it sees nothing.
         share = np.broadcast_to(canvas.window, wanted.shape)[wanted] * (count[tile] + 1e-6)
-        share = (share / (spread.mean(1) + 1e-12) ** TRUST)[:, None]
+        share = share / (spread.mean(1) + 1e-3)
         # Earlier rings are taken as known, so their doubt is handed on.
-        inherited = canvas.cut(variance, corners).sum((1, 2)) / count.clip(min=1)[:, None]
+        inherited = canvas.cut(variance, corners).sum((1, 2)) / count.clip(min=1)
         np.add.at(weight, slot, share)
-        np.add.at(first, slot, share * mean)
-        np.add.at(second, slot, share * (spread + inherited[tile] + mean**2))
-    return first / weight, (second / weight - (first / weight) ** 2).clip(min=0)
+        np.add.at(first, slot, share[:, None] * mean)
+        np.add.at(second, slot, share * ((spread + mean**2).mean(1) + inherited[tile]))
+    first /= weight[:, None]
+    return first, (second / weight - (first**2).mean(1)).clip(min=0)
 
 
 def _covering(canvas: Canvas, ring: Places, stride: int) -> Places:
@@ -129,5 +161,7 @@ def _choose(canvas: Canvas, ring: Places, method: str) -> None:
             filled = canvas.as_tiles(posterior.mode if method == "mode" else posterior.sample())
             part = slice(*np.searchsorted(owner, [done, done + len(filled)]))
             tile, y, x = owner[part], ring[0][members[part]], ring[1][members[part]]
-            canvas.values[y, x] = filled[tile - done, y - top[tile], x - left[tile]]
+            canvas.values[y, x] = (
+                filled[tile - done, y - top[tile], x - left[tile]].round().clip(0, 255)
+            )
             canvas.known[y, x], done = True, done + len(filled)

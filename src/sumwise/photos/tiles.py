@@ -9,36 +9,38 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sumwise.circuit import Circuit
 from sumwise.circuit.inputs import as_tensor
+from sumwise.photos.layers import checked_picture
 
 TILES_AT_ONCE = 192
 
 Places = tuple[np.ndarray, np.ndarray]  # rows and columns, of pixels or of tiles' corners
 
 
-class Canvas:
-    """A copy of a picture inside an unknown margin, so that a tile may overhang any edge.
+def fitted_to(model: Circuit, picture: Any, missing: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The picture, checked and with as many channels as the model, and its mask."""
+    shape, (pixels, lost) = model.structure.shape, checked_picture(picture, missing)
+    if len(shape) < 2 or shape[0] != shape[1] or shape[2:] not in ((), (1,), (3,)):
+        raise ValueError(f"the model must be of square patches, not of shape {list(shape)}")
+    if shape[2:] == (3,):
+        return np.broadcast_to(pixels, (*lost.shape, 3)), lost
+    if ((pixels != pixels[..., :1]).any(2) & ~lost).any():
+        raise ValueError("the picture is in colour, but the model was fitted to grey ones")
+    return pixels[..., :1], lost
 
-    Places count from the margin's corner. `values` is [rows, columns, channels], for grey too.
+
+class Canvas:
+    """[H, W, channels] detail inside an unknown margin, so that a tile may overhang any edge.
+
+    Places count from the margin's corner.
     """
 
-    def __init__(self, model: Circuit, picture: Any, missing: Any = None) -> None:
-        shape, pixels = model.structure.shape, as_tensor(picture, "picture").detach().cpu().numpy()
-        if len(shape) not in (2, 3) or shape[0] != shape[1]:
-            raise ValueError(f"the model must be of square patches, not of shape {list(shape)}")
-        if pixels.ndim < 2 or pixels.shape[2:] != shape[2:] or not pixels.size:
-            wanted = ", ".join(map(str, ("height", "width", *shape[2:])))
-            raise ValueError(
-                f"the picture has shape {list(pixels.shape)}, but the model takes [{wanted}]"
-            )
-        self.model, self.shape, self.side = model, pixels.shape, shape[0]
-        pixels = pixels.reshape(*pixels.shape[:2], -1)
-        known = np.full(pixels.shape[:2], True) if missing is None else ~_mask(missing, pixels)
-        if pixels.dtype.kind == "f":
-            known &= ~np.isnan(pixels).any(2)
+    def __init__(
+        self, model: Circuit, detail: np.ndarray, missing: np.ndarray | None = None
+    ) -> None:
+        self.model, self.shape, self.side = model, detail.shape[:2], model.structure.shape[0]
         self.inside = np.s_[self.side : -self.side, self.side : -self.side]
-        self.known = np.pad(known, self.side)
-        self.values = np.zeros((*self.known.shape, pixels.shape[2]), pixels.dtype)
-        np.copyto(self.values[self.inside], pixels, where=known[..., None])
+        self.known = np.pad(np.full(self.shape, True) if missing is None else ~missing, self.side)
+        self.values = np.pad(detail, [(self.side, self.side)] * 2 + [(0, 0)])
 
     def cut(self, layer: np.ndarray, corners: Places) -> np.ndarray:
         """[tiles, side, side, ...] of anything that is laid out like `known` or `values`."""
@@ -56,9 +58,6 @@ class Canvas:
         """The model's answer for each variable, as [tiles, side, side, channels]."""
         return answer.view(len(answer), self.side, self.side, -1).cpu().numpy()
 
-    def as_picture(self, layer: np.ndarray) -> np.ndarray:
-        return layer[self.inside].reshape(self.shape)
-
     def grid(self, stride: int, flush: bool) -> Places:
         """Corners of tiles that cover the picture. If `flush`, the last ends at its edge."""
 
@@ -67,7 +66,7 @@ class Canvas:
             steps = np.arange(0, last + stride, stride)
             return self.side + (steps.clip(max=last) if flush else steps)
 
-        rows, columns = np.meshgrid(*map(starts, self.shape[:2]), indexing="ij")
+        rows, columns = np.meshgrid(*map(starts, self.shape), indexing="ij")
         return rows.ravel(), columns.ravel()
 
     @property
@@ -81,14 +80,3 @@ def in_batches(corners: Places) -> Iterator[Places]:
     rows, columns = corners
     for start in range(0, len(rows), TILES_AT_ONCE):
         yield rows[start : start + TILES_AT_ONCE], columns[start : start + TILES_AT_ONCE]
-
-
-def _mask(missing: Any, pixels: np.ndarray) -> np.ndarray:
-    mask = as_tensor(missing, "missing").cpu().numpy()
-    if mask.dtype != bool:
-        raise TypeError(f"missing must be boolean, True where a pixel is lost, not {mask.dtype}")
-    if mask.shape != pixels.shape[:2]:
-        raise ValueError(
-            f"missing has shape {list(mask.shape)}, but the picture has {list(pixels.shape[:2])}"
-        )
-    return mask

@@ -2,6 +2,6 @@
 
 from sumwise.presets.choosing import PRESETS, Choices, recipe
 from sumwise.presets.recipes import Recipe
-from sumwise.presets.survey import is_image
+from sumwise.presets.survey import is_image, leaf_for
 
-__all__ = ["PRESETS", "Choices", "Recipe", "is_image", "recipe"]
+__all__ = ["PRESETS", "Choices", "Recipe", "is_image", "leaf_for", "recipe"]

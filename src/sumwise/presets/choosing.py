@@ -14,6 +14,7 @@ from sumwise.training import EM, Adam, FlowEM, Optimizer
 from sumwise.training.optimizers import NAMED
 
 PRESETS = ("default", "thesis")
+DETAIL_UNITS = (32, 64, 64, 128)  # wider ones repair no better, and every tile pays for them
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,15 @@ class Choices:
     prune: float | None = None
     epochs: int | None = None
     minutes: float | None = None
+    usual_minutes: float = 2.0  # what to size the run for, given neither of those
     device: str = "cpu"
     is_likelihood: bool = True  # the objective
 
 
 def recipe(
-    name: str, data: Dataset, choices: Choices | None = None, distinct_values: int | None = None
+    name: str, data: Dataset, choices: Choices | None = None, are_patches: bool = False
 ) -> Recipe:
-    """The preset of this name for this data. Overlapping rows have fewer `distinct_values`."""
+    """The preset of this name for this data. `are_patches` marks rows from `sw.photos.patches`."""
     choices = choices or Choices()
     if name not in PRESETS:
         raise ValueError(f"the preset must be one of {', '.join(PRESETS)}, not {name!r}")
@@ -59,7 +61,7 @@ def recipe(
     if name == "thesis":
         base = _thesis(leaf, choices.optimizer)
     elif _suits_a_tied_tree(shape, leaf, choices):
-        base = _tied_tree(data, leaf, choices, distinct_values or data.values.size)
+        base = _tied_tree(data, leaf, choices, are_patches)
     else:
         base = _untied(shape, leaf, choices.optimizer)
     own = {key: value for key, value in vars(choices).items() if value is not None}
@@ -96,16 +98,17 @@ def _suits_a_tied_tree(shape: tuple[int, ...], leaf: leaves.Leaf, choices: Choic
     return is_usual and is_image(shape) and _is_table(leaf)
 
 
-def _tied_tree(data: Dataset, leaf: leaves.Leaf, choices: Choices, distinct_values: int) -> Recipe:
+def _tied_tree(data: Dataset, leaf: leaves.Leaf, choices: Choices, are_patches: bool) -> Recipe:
     levels, rows = int(leaf.bounds[1]) + 1, len(data.values)
     is_pruned = torch.device(choices.device).type == "cpu" and choices.prune != 0
     variables = data.values.size // max(rows, 1)
     threads, is_conditional = torch.get_num_threads(), not choices.is_likelihood
-    work = Workload(rows, variables, distinct_values, threads, is_pruned, is_conditional)
-    size = sized(work, levels, choices.minutes, choices.epochs, choices.units)
+    work = Workload(rows, variables, threads, is_pruned, is_conditional)
+    units = choices.units or (DETAIL_UNITS if are_patches else None)
+    size = sized(work, levels, choices.minutes, choices.epochs, units, choices.usual_minutes)
     return Recipe(
         "quad-tree",
-        leaves.DiscretisedLogistic(levels, free=1.0) if levels > 2 else leaf,
+        leaves.DiscretisedLogistic(levels, free=float(not are_patches)) if levels > 2 else leaf,
         size.units,
         "cp",
         Adam(size.lr, anneal=True, weight_decay=0.04, betas=(0.9, 0.99)),

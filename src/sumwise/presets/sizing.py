@@ -13,7 +13,6 @@ WIDE_LEVELS = 4  # above them, regions are few and a matrix serves too few to ea
 USUAL_BATCH = 64
 STEPS_PER_UNIT = 10  # with fewer, a narrower model that takes more steps does better
 USUAL_STEPS = 5000
-USUAL_MINUTES = 2.0
 FINER_FOR_CONDITIONALS = 20  # their gradient is a small difference between two pruned ones
 USUAL_PASSES, LEAST_STEPS = 40, 500  # small data needs no more than one or the other
 
@@ -22,7 +21,6 @@ USUAL_PASSES, LEAST_STEPS = 40, 500  # small data needs no more than one or the 
 class Workload:
     rows: int
     variables: int
-    distinct_values: int  # fewer than rows times variables, where rows are overlapping patches
     threads: int
     is_pruned: bool
     is_conditional: bool
@@ -50,15 +48,16 @@ def sized(
     minutes: float | None,
     epochs: int | None,
     units: tuple[int, ...] | None,
+    usual_minutes: float,
 ) -> Size:
     """`levels` is how many values a variable takes. `units` are the user's, if they chose."""
-    seconds = 60 * (minutes or USUAL_MINUTES)
+    seconds = 60 * (minutes or usual_minutes)
 
     def steps_in_time(width: int) -> float:
         return seconds / work.step_seconds(width)
 
     def is_affordable(width: int) -> bool:
-        has_the_data = width <= 2.3 * work.distinct_values ** (1 / 3)
+        has_the_data = width <= 2.3 * (work.rows * work.variables) ** (1 / 3)
         return has_the_data and steps_in_time(width) >= STEPS_PER_UNIT * width
 
     width = max(units) if units else max(filter(is_affordable, WIDTHS), default=WIDTHS[0])

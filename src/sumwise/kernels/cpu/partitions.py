@@ -5,7 +5,6 @@ from sumwise.kernels.cpu.products import ADD, ADD_SCALED, SET, multiply, transpo
 from sumwise.kernels.cpu.simd import LANES, Pointer, kernel, load, splat, store
 from sumwise.kernels.cpu.softmax import clear
 
-
 # A product's sizes are its own units, and those of the parts that it reads.
 Sizes = tuple[int, int, int]
 

@@ -7,11 +7,11 @@ import numpy as np
 from sumwise.kernels.cpu.job import (
     NO_SINK,
     Job,
-    sink_line,
     line_length,
     matrices,
     mixing_matrices,
     scale_line,
+    sink_line,
     spare_slots,
     spare_tile,
     tile_start,

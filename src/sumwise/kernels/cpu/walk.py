@@ -12,7 +12,6 @@ from sumwise.kernels.cpu import job as layout
 from sumwise.kernels.cpu.job import Job, Stack, line_length, padded
 from sumwise.kernels.cpu.launch import available_threads, compiled, run
 from sumwise.kernels.cpu.records import pack
-from sumwise.kernels.cpu.simd import LANES
 from sumwise.kernels.cpu.stacks import SINKS, attach, described, publish_updates
 from sumwise.kernels.cpu.workspace import CPU, WORKSPACE
 from sumwise.kernels.plan import ROOT, Plan

@@ -1,0 +1,133 @@
+"""Pictures of any size, read one at a time, and a model's training patches from them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from sumwise import photos
+from sumwise.circuit import Circuit
+from sumwise.cli.options import say
+from sumwise.cli.pictures import numbered
+from sumwise.data import (
+    MASK_SHAPES,
+    Picture,
+    image_files,
+    load,
+    read_mask,
+    read_picture,
+    to_pixels,
+)
+from sumwise.presets import is_image
+
+USUAL_SIDE = 16
+LARGEST_WHOLE = 64  # the longest side of images that are modelled whole unless the user asks
+MOST_PATCH_BYTES = 2**28
+PIXELS_PER_PATCH = 2  # more patches than this would mostly repeat each other
+
+Album = dict[str, Callable[[], Picture]]
+
+
+def album(source: str) -> Album:
+    if files := image_files(source):
+        return {name: partial(read_picture, path) for name, path in files.items()}
+    data = load(source)
+    if data.levels is None or not is_image(data.values.shape[1:]):
+        raise ValueError(f"patches come from pictures, and {source} is not images of whole numbers")
+    rows = data.values[..., 0] if data.values.shape[3:] == (1,) else data.values
+
+    def picture(row: np.ndarray, levels: int = data.levels) -> Picture:
+        return Picture(to_pixels(row, levels))
+
+    return {
+        name: partial(picture, row) for name, row in zip(numbered(len(rows)), rows, strict=True)
+    }
+
+
+def takes_any_size(model: Circuit) -> bool:
+    return "patch" in model.metadata
+
+
+def are_photographs(source: str) -> bool:
+    """Whether these are image files that are too large, too few or too unlike to model whole."""
+    files, sizes = image_files(source), set()
+    for path in files.values():
+        sizes.add(size := read_picture(path).colour.shape[:2])
+        if max(size) > LARGEST_WHOLE or (min(size) >= USUAL_SIDE and len(files) == 1):
+            return True
+        if len(sizes) > 1 and max(map(min, sizes)) >= USUAL_SIDE:
+            return True
+    return False
+
+
+class Masks:
+    """A named shape, one image for all pictures, or a folder with an image for each."""
+
+    def __init__(self, source: str) -> None:
+        self.source, path = source, Path(source).expanduser()
+        is_folder = path.is_dir() and source not in (*MASK_SHAPES, "center", "transparent")
+        self.files = image_files(path) if is_folder else {}
+        self.is_shared = not is_folder and source != "transparent"
+        self._by_stem: dict[Path, list[Path]] = {}
+        for name, file in self.files.items():
+            self._by_stem.setdefault(Path(name).with_suffix(""), []).append(file)
+
+    def of(self, name: str, picture: Picture) -> np.ndarray:
+        """[H, W], True where pixels are missing."""
+        if self.source == "transparent":
+            alpha = picture.alpha
+            return (
+                np.zeros(picture.colour.shape[:2], bool) if alpha is None else alpha < picture.white
+            )
+        source: str | Path = self.source
+        if self.files:
+            alike = self._by_stem.get(Path(name).with_suffix(""), [])
+            if name not in self.files and len(alike) != 1:
+                raise ValueError(f"{self.source} has {len(alike) or 'no'} masks for {name}")
+            source = self.files.get(name) or alike[0]
+        return read_mask(source, (picture.colour.shape[0], picture.colour.shape[1]))
+
+
+def patches_of(
+    pictures: Album, side: int, masks: Masks | None, seed: int, most: int | None = None
+) -> photos.Patches:
+    """Equally many from each picture, unless it is too small to give that many."""
+    most = most or MOST_PATCH_BYTES // (3 * side * side)
+    parts, small = [], []
+    for number, (name, read) in enumerate(pictures.items()):
+        picture = read()
+        height, width = picture.colour.shape[:2]
+        if min(height, width) < side:
+            small.append(name)
+            continue
+        with naming(name):
+            missing = masks.of(name, picture) if masks else None
+            count = min(-(-most // len(pictures)), height * width // PIXELS_PER_PATCH)
+            pixels = np.atleast_3d(picture.pixels)
+            if missing is not None and not np.ptp(pixels[~missing], axis=1).any():
+                pixels = pixels[..., :1]  # holes may be painted in colour
+            parts.append(photos.patches(pixels, count, side, missing, seed + number))
+    if not parts:
+        raise ValueError(f"none of the pictures is as large as a {side} x {side} patch")
+    if small:
+        say(
+            f"Passing over {len(small):,} of the pictures, such as {small[0]}: smaller than a patch."
+        )
+    channels = max(part.values.shape[3] for part in parts)
+    shape = side, side, channels
+    values = np.concatenate([np.broadcast_to(p.values, (len(p.values), *shape)) for p in parts])
+    observed = np.concatenate([part.observed for part in parts])
+    if channels == 1:
+        values, observed = values[..., 0], observed[..., 0]
+    return photos.Patches(values, observed)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Says which picture an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error

@@ -1,0 +1,66 @@
+"""`sumwise anomalies`."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from sumwise.cli.options import Data, Device, Seed, check_outputs, device_named, open_model
+
+
+def anomalies(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
+    model: Annotated[
+        Path | None, Option(help="A model of normal data. [default: fit to DATA itself]")
+    ] = None,
+    maps: Annotated[
+        Path | None, Option(help="A folder for pictures of which pixels are surprising.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(min=0, help="Draw maps of only this many, the strangest.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="The time to train for, without --model.")] = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Rank images by how surprising they are."""
+    import numpy as np
+
+    from sumwise.cli import surprises
+    from sumwise.cli.pictures import png_names
+    from sumwise.data import image_files, write_image
+    from sumwise.plots import surprise_picture
+    from sumwise.storage import replacing
+
+    if output.suffix.lower() != ".csv":
+        raise ValueError(f"the output must be a .csv file, not {output}")
+    if model and minutes is not None:
+        raise ValueError("--minutes is for fitting a model, so it does not go with --model")
+    circuit = open_model(model, device) if model else None
+    judge = surprises.judge_for(data, circuit, wants_maps=maps is not None)
+    targets = [maps / name for name in png_names(judge.names)] if maps else []
+    inputs = [Path(data), *image_files(data).values(), *([model] if model else [])]
+    check_outputs([output, *targets], inputs, maps)
+
+    if circuit is None and judge.names:
+        judge.fit(minutes, seed, device_named(device))
+    scores = judge.scores()
+    order = np.argsort(-scores, kind="stable")
+    with replacing(output) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["name", "surprise", "rank"])
+        for name, score, rank in zip(judge.names, scores, np.argsort(order), strict=True):
+            table.writerow([_as_text(name), f"{score:.6g}", rank + 1])
+    if maps:
+        for row, pixels, bits in judge.maps(order[:limit]):
+            write_image(targets[row], surprise_picture(pixels, bits))
+    strangest = f"; the strangest is {_as_text(judge.names[order[0]])}" if len(order) else ""
+    print(f"Wrote {len(order):,} rows to {output}{strangest}.")
+
+
+def _as_text(name: str) -> str:
+    """The same file, spelled so that no spreadsheet takes it for a formula."""
+    name = name.encode(errors="backslashreplace").decode()
+    return f"./{name}" if name.lstrip()[:1] in "=+-@" or name[0] in "\t\r" else name
