@@ -53,10 +53,11 @@ class TiedTree(nn.Module):
             log_scale = log_scale + top.log().sum((0, 1, 3))
             x = x / top
             if level == LEVELS - 1:
-                return log_scale + (x[0, 0] @ self.root.softmax(0)).log()
+                break
             x = F.pad(x.transpose(0, 1), (0, 0, 0, 0, 0, 0, 0, x.shape[1] % 2), value=1.0)
             x = x.unflatten(0, (-1, 2)).transpose(0, 1)
             w = self.weights[level + 1].softmax(1) + 1e-12
             r = self.positions[level].softmax(-1) * x.shape[-1] + 1e-6
             mixed = ((x * r[..., None, :]).flatten(1, 3) @ w).unflatten(1, x.shape[1:4])
             sides = mixed / (r.flatten(1, 2) @ w).unflatten(1, r.shape[1:3])[..., None, :]
+        return log_scale + (x[0, 0] @ self.root.softmax(0)).log()

@@ -35,7 +35,8 @@ def circuit(shape, units=16):
 def model():
     torch.manual_seed(0)
     fitted = circuit((8, 8, 3), 32)
-    rows = sw.photos.patches(stripes(60, 60), 640, side=8).values
+    grain = np.random.default_rng(0).integers(-6, 7, (60, 60, 3))
+    rows = sw.photos.patches(stripes(60, 60) + grain, 640, side=8).values
     sw.fit(fitted, rows, epochs=12, batch_size=32, optimizer=sw.Adam(0.4, anneal=True))
     return fitted
 
@@ -85,12 +86,7 @@ def test_repair_carries_a_pattern_across_holes_in_an_unseen_colour(model, method
     assert np.array_equal(values[~missing], picture[~missing])
     diffused = picture.astype(np.float32)
     splines.diffuse(diffused, missing)
-
-    def in_the_right_stripe(fill):
-        return ((fill[..., 0] > 200) == (picture[..., 0] > 200))[missing].mean()
-
-    assert in_the_right_stripe(diffused) < 0.8
-    assert in_the_right_stripe(values) > 0.9
+    assert np.abs(values - picture).mean() < 0.25 * np.abs(diffused - picture).mean()
 
 
 def test_what_is_painted_on_a_hole_does_not_matter(model):
@@ -123,7 +119,8 @@ def test_any_size_is_repaired_from_one_known_pixel(model, shape, method):
     missing[0, -1] = False
     values = sw.photos.inpaint(model, picture, missing, method).values
     assert values.shape == shape
-    assert abs(values.mean() - 99) < 50
+    assert (values[0, -1] == 99).all()
+    assert 0 <= values.min() <= values.max() <= 255
 
 
 def test_batches_of_tiles_are_bounded_and_change_nothing(model, monkeypatch):

@@ -68,11 +68,7 @@ def test_pruning_estimates_the_likelihood_without_bias():
     model = tree((2, 4), (30, 64), spread=3)
     x = model.sample(4000)
     views = torch.ones(1, *x.shape, dtype=torch.bool)
-    (values, slopes), (true_values, true_slopes) = (
-        pruned(model, x, views, 0.1),
-        exact(model, x, views),
-    )
-    ratios = (values - true_values).exp()
+    ratios = (pruned(model, x, views, 0.1)[0] - exact(model, x, views)[0]).exp()
     assert ratios.std() > 0.1
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / 4000**0.5
 

@@ -85,7 +85,7 @@ def surprise_picture(pixels: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """A uint8 picture, dimmed to grey, that glows red from 5 bits of surprise and fully at 15."""
     heat = ((bits - 5) / 10).clip(0, 1)[..., None].astype(np.float32)
     grey = 0.6 * np.atleast_3d(pixels).mean(2, keepdims=True, dtype=np.float32)
-    return np.rint(grey + heat * (np.float32([255, 30, 0]) - grey)).astype(np.uint8)
+    return np.rint(grey + heat * (np.array([255, 30, 0], np.float32) - grey)).astype(np.uint8)
 
 
 def save_curves(path: str | Path, curves: Mapping[str, Sequence[float]], ylabel: str) -> None:

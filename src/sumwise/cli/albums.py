@@ -112,9 +112,7 @@ def patches_of(
     if not parts:
         raise ValueError(f"none of the pictures is as large as a {side} x {side} patch")
     if small:
-        say(
-            f"Passing over {len(small):,} of the pictures, such as {small[0]}: smaller than a patch."
-        )
+        say(f"Passing over pictures smaller than a patch: {len(small):,}, such as {small[0]}.")
     channels = max(part.values.shape[3] for part in parts)
     shape = side, side, channels
     values = np.concatenate([np.broadcast_to(p.values, (len(p.values), *shape)) for p in parts])

@@ -84,7 +84,7 @@ def fit(
         say(f"Learning from {patch} x {patch} patches, so the model takes pictures of any size.")
     if mask and not patch:
         raise ValueError(
-            "--mask is for learning from patches; add --patch 16, or mark holes by NaN in a .npy file"
+            "--mask is for patches; add --patch 16, or mark holes by NaN in a .npy file"
         )
     observed = None
     if patch:

@@ -71,13 +71,12 @@ class _Photos(Job):
 
     def results(self, method: str, count: int, deviation: bool) -> Iterator[Result]:
         for picture, missing in self._damaged():
-            task = self.model, picture.pixels, missing
-            fills = [photos.inpaint(*task, method) for _ in range(count)]
-            spread = (
-                photos.inpaint(*task) if deviation and method != "mean" else fills[0]
-            ).deviation
-            shades = [fill.values for fill in fills]
-            yield Result(picture, missing, shades, shades, np.asarray(spread))
+            samples = count if method == "sample" else None
+            values, spread = photos.inpaint(
+                self.model, picture.pixels, missing, method, samples=samples
+            )
+            shades = list(values) if samples else [values]
+            yield Result(picture, missing, shades, shades, spread)
 
 
 class _WholeImages(Job):
@@ -139,7 +138,7 @@ def draw_overview(path: Path, results: list[Result], label: str) -> None:
     before, after = np.full((2, len(results), height, width, 3), 255, np.uint8)
     missing = np.zeros(before.shape[:3], bool)
     for row, result in enumerate(results):
-        box = row, *map(slice, result.missing.shape)
+        box = np.s_[row, : result.missing.shape[0], : result.missing.shape[1]]
         before[box], missing[box] = np.atleast_3d(result.picture.pixels), result.missing
         after[box] = np.atleast_3d(result.shades[0]).round().clip(0, 255)
     with replacing(path) as temporary:

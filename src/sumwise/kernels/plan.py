@@ -104,13 +104,13 @@ class Plan:
         )
         self.first_offsets = len(self.shapes)
         # Left without offsets, a sum over leaves is a function of their values alone.
-        has_offsets = (self.sum_parts >= self.leaves).any(1) & self.reweighted
+        has_offsets = (self.sum_parts.max(1) >= self.leaves) & self.reweighted
         self.offset_stack, self.offset_place = self._stacks(
             has_offsets, np.ones_like(sums), inputs, sums
         )
 
     def _stacks(
-        self, wanted: Indices, units: Indices, inputs: Indices, identity: Indices
+        self, wanted: np.ndarray, units: Indices, inputs: Indices, identity: Indices
     ) -> tuple[Indices, Indices]:
         """Adds a stack for each shape, with a matrix for each identity. Returns where they lie."""
         stack, place = np.zeros((2, len(wanted)), np.int64)

@@ -26,7 +26,7 @@ def nccll(
     model: Circuit, x: Any, sizes: Sequence[Size] = SIZES, patches: int = 3, seed: int = 0
 ) -> PatchScore:
     """Minus log2 p(patch | rest) for each value of the patch: the negative conditional composite
-    log-likelihood. Each image has `patches` of each size, turned at random; they follow from `seed`.
+    log-likelihood. Each image has `patches` of each size, placed and turned as `seed` has it.
     """
     engine, generator = model.engine, torch.Generator().manual_seed(seed)
     shape, patches = image_shape(engine.shape), whole_number("patches", patches)

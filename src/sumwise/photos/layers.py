@@ -22,7 +22,8 @@ def checked_picture(picture: Any, missing: Any = None) -> tuple[np.ndarray, np.n
         raise ValueError(f"a picture is [H, W] or [H, W, 3], not {list(pixels.shape)}")
     if pixels.dtype.kind not in "iu" or not 0 <= pixels.min() <= pixels.max() <= 255:
         raise ValueError(
-            f"a picture holds integers from 0 to 255; this one has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}"
+            f"a picture holds integers from 0 to 255; this one has {pixels.dtype} values "
+            f"from {pixels.min():g} to {pixels.max():g}"
         )
     mask = (
         np.zeros(pixels.shape[:2], bool)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_cdt
 
-from sumwise.checks import whole_number
+from sumwise.checks import fits_in_memory, whole_number
 from sumwise.circuit import Circuit
 from sumwise.photos.layers import BLUR_REACH, GREY, base_of, checked_picture, detail_of
 from sumwise.photos.splines import guess
@@ -16,58 +16,82 @@ from sumwise.photos.tiles import Canvas, Places, fitted_to, in_batches
 
 METHODS = ("mean", "mode", "sample")
 GAIN = 1.8  # on unsure detail: what the model finds in a hole is missing from the base as well
+MOST_PASSES = 3
+SETTLED = 3.0  # grey levels: the mean move of the guess below which no further pass is made
 
 
 class Repair(NamedTuple):
-    values: np.ndarray  # float32: the picture, filled in
-    deviation: np.ndarray | None  # for the mean: [H, W], in grey levels, and zero where known
+    values: np.ndarray  # float32: the picture, filled in; with `samples`, that many of them
+    deviation: np.ndarray  # [H, W]: of the detail, in grey levels, and zero where known
 
 
 @torch.no_grad()
 def inpaint(
-    model: Circuit, picture: Any, missing: Any, method: str = "mean", stride: int | None = None
+    model: Circuit,
+    picture: Any,
+    missing: Any,
+    method: str = "mean",
+    *,
+    samples: int | None = None,
+    stride: int | None = None,
 ) -> Repair:
     """Fills in an [H, W] or [H, W, 3] picture where the [H, W] mask `missing` is True.
 
-    A spline gives the holes their base, and the model their detail. The mean blends the
-    posteriors of tiles that are `stride` pixels apart. The mode and a sample are built a tile at a
-    time, each given what the earlier ones chose.
+    A spline gives the holes their base, and the model their detail. The mean blends the posteriors
+    of tiles that are `stride` pixels apart. The mode and a sample are built a tile at a time, each
+    given what the earlier ones chose.
     """
     if method not in METHODS:
         raise ValueError(f"the method must be mean, mode or sample, not {method!r}")
+    if samples is not None and method != "sample":
+        raise ValueError(f"samples needs the method sample, not {method}")
+    count = 1 if samples is None else whole_number("samples", samples)
     (pixels, lost), side = fitted_to(model, picture, missing), model.structure.shape[0]
     # An odd stride puts the circuit's own cuts at different pixels in each tile.
     stride = side // 4 | 1 if stride is None else whole_number("stride", stride)
     if stride > side:
         raise ValueError(f"stride must be at most the patches' side, {side}, not {stride}")
-    values = checked_picture(picture)[0].astype(np.float32)
+    original = checked_picture(picture)[0]
+    fits_in_memory("the repair", 4 * (count + 6) * pixels.size, "take fewer samples, or crop")
+    values = np.broadcast_to(original, (count, *original.shape)).astype(np.float32)
     deviation = np.zeros(lost.shape, np.float32)
     if lost.any():
         box = _around(lost, side + 3 * BLUR_REACH)
         pixels, lost = pixels[box], lost[box]
-        first, smoothness = guess(pixels, lost)
-        base = base_of(first)
-        canvas, base = Canvas(model, detail_of(pixels, base), lost), base[lost]
-        if method == "mean":
-            detail, variance = _mean(canvas, stride)
-            deviation[box][lost] = np.sqrt(variance)
-            detail = _hedged(detail - GREY, variance, first[lost] - base, smoothness)
-        else:
-            for ring, _ in _rings(canvas):
-                _choose(canvas, ring, method)
-            detail = canvas.values[canvas.inside][lost] - np.float32(GREY)
-        fill = (base + detail).clip(0, 255)
-        values[box][lost] = fill if values.shape[2] == 3 else fill.mean(1, keepdims=True)
-    return Repair(values.reshape(np.shape(picture)), deviation if method == "mean" else None)
+        base, fill, deviation[box][lost] = _settled(model, pixels, lost, stride)
+        for copy in values:
+            if method != "mean":
+                canvas = Canvas(model, detail_of(pixels, base), lost)
+                for ring, _ in _rings(canvas):
+                    _choose(canvas, ring, method)
+                fill = (base[lost] + canvas.values[canvas.inside][lost] - GREY).clip(0, 255)
+            copy[box][lost] = fill if copy.shape[2] == 3 else fill.mean(1, keepdims=True)
+    values = values.reshape(count, *np.shape(picture))
+    return Repair(values if samples else values[0], deviation)
 
 
-def _hedged(
-    detail: np.ndarray, variance: np.ndarray, guessed: np.ndarray, smoothness: np.ndarray
-) -> np.ndarray:
-    """The model's detail where it is sure. Elsewhere the guess counts too, by the smoothness."""
-    power = np.square(detail).mean(1)
-    sure = np.square(power / (power + variance + 1e-6))[:, None]
-    return sure * detail + (1 - sure) * (smoothness * guessed + (1 - smoothness) * GAIN * detail)
+def _settled(
+    model: Circuit, pixels: np.ndarray, lost: np.ndarray, stride: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The base, and each missing pixel's best estimate and deviation.
+
+    The model's detail stands where it is sure, as in a pattern that it knows, and then corrects the
+    guess behind the base. Elsewhere the guess counts too, by the smoothness around it.
+    """
+    guessed, smoothness = guess(pixels, lost)
+    for _ in range(MOST_PASSES):
+        base = base_of(guessed)
+        detail, variance = _mean(Canvas(model, detail_of(pixels, base), lost), stride)
+        detail -= GREY
+        power = np.square(detail).mean(1)
+        sure = np.square(power / (power + variance + 1e-6))[:, None]
+        hedge = smoothness * guessed[lost] + (1 - smoothness) * (base[lost] + GAIN * detail)
+        fill = (sure * (base[lost] + detail) + (1 - sure) * hedge).clip(0, 255)
+        move = np.sqrt(sure) * (fill - guessed[lost])
+        if np.abs(move).mean() < SETTLED:
+            break
+        guessed[lost] += move
+    return base, fill, np.sqrt(variance)
 
 
 def _around(lost: np.ndarray, margin: int) -> tuple[slice, ...]:

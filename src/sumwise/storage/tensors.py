@@ -53,7 +53,7 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
             metadata = file.metadata() or {}
             if metadata.get("format") != f"sumwise {kind}":
                 raise ValueError(f"{path} is not a sumwise {kind} file")
-            if metadata.get("version") not in map(str, range(1, version + 1)):
+            if metadata.get("version") not in [str(n + 1) for n in range(version)]:
                 raise ValueError(
                     f"{path} has format version {metadata.get('version')} and this sumwise reads "
                     f"up to version {version}; upgrade sumwise"

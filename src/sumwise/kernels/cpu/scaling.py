@@ -18,7 +18,7 @@ from sumwise.kernels.cpu.simd import (
 def rescale(
     job: Job, values: Pointer, units: int, top: Lanes, scale: Lanes, scale_out: Pointer
 ) -> Lanes:
-    """Brings a vector of rows whose maximum is `top` to between 1 and 2, exactly. Returns the factor."""
+    """Brings rows whose maximum is `top` to between 1 and 2, exactly. Returns the factor."""
     whole = exponent(top)
     factor = power_of_two(0 - whole)
     for unit in range(units):

@@ -1,5 +1,7 @@
 """One region, downward: learn its reweighting, and pass its surviving flows to its parts."""
 
+from typing import Any
+
 import numpy as np
 
 from sumwise.kernels.cpu.job import line_length
@@ -67,7 +69,7 @@ def _seed(job: PrunedJob, root: int) -> None:
 
 
 @kernel
-def _pass_down(job: PrunedJob, part: int, node: int, unit: int, flow: float) -> float:
+def _pass_down(job: PrunedJob, part: int, node: int, unit: int, flow: Any) -> Any:
     """Shares one unit's flow among a part's entries. Returns the derivative by their sum."""
     matrix = matrix_of(job, part)
     span = blocked(matrix.units)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ class PrunedWalk(Pass):
         sizes = [size * plan.partitions for size in per_region.values()]
         sizes += [threads * scratch_size, *(size for area in areas for size in area.values())]
         buffers = iter(WORKSPACE.take(sizes))
-        memory = {name: next(buffers) for name in (*per_region, "scratch")}
+        memory: dict[str, Any] = {name: next(buffers) for name in (*per_region, "scratch")}
         for matrix, area, table in zip(self.matrices, areas, schedule.tables, strict=True):
             vars(matrix).update({name: next(buffers) for name in area})
             matrix.lines = lines.get(table, matrix.lines)
