@@ -39,7 +39,7 @@ def time_cirkit(layer, units, x, compiled):
         sum_weight_param=utils.Parameterization(activation="softmax", initialization="normal"),
     )
     context = PipelineContext(backend="torch", semiring="lse-sum", fold=True, optimize=True)
-    circuit, flat = context.compile(symbolic), x.flatten(1)
+    circuit, flat = context.compile(symbolic).to(x.device), x.flatten(1)
     adam = torch.optim.Adam(circuit.parameters(), 0.01, fused=True)
 
     def measure(forward):

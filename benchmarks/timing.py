@@ -10,11 +10,14 @@ import sumwise as sw
 
 def fastest(call, seconds=1.0, least=2):
     """The quickest of at least `least` calls in about `seconds`, after one to warm up."""
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     call()
+    wait()
     times = []
     while len(times) < least or sum(times) < seconds:
         began = time.perf_counter()
         call()
+        wait()
         times.append(time.perf_counter() - began)
     return min(times)
 

@@ -1,8 +1,15 @@
+import os
+import signal
+
 import pytest
 import torch
 from hypothesis import settings
 
 from sumwise.cli import main
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")

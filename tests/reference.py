@@ -26,6 +26,10 @@ STRUCTURES = {
         4, {(0, 1, 2, 3): [[(0,), (1,), (2, 3)], [(0, 1, 2), (3,)]], (2, 3): [[(2,), (3,)]]}
     ),
 }
+TINY = {
+    "three": sw.structures.chain(3),
+    "two ways": sw.structures.random_trees(2, repeats=2),
+}
 FINITE = [
     sw.leaves.Categorical(3),
     sw.leaves.Bernoulli(),
@@ -47,7 +51,7 @@ class Laplace(sw.leaves.Leaf):
 
 def small_model(structure, layer="tucker", leaves=FINITE, units=3, spread=1.5, seed=0, **options):
     torch.manual_seed(seed)
-    graph = STRUCTURES[structure]
+    graph = (STRUCTURES | TINY)[structure]
     chosen = [leaves[(seed + variable) % len(leaves)] for variable in range(graph.variables)]
     model = sw.Circuit(graph, chosen, units, layer, **options)
     with torch.no_grad():

@@ -40,6 +40,10 @@ class Objective(ABC):
     def draw(self, shape: Sequence[int], rows: int, generator: torch.Generator | None) -> Term:
         """One batch's term. Its expectation is the objective."""
 
+    def at(self, step: int) -> "Objective":
+        """The objective for this step of a run, where draws depend on each other."""
+        return self
+
     def __call__(
         self, model: Circuit, x: Any, observed: Any = None, generator: torch.Generator | None = None
     ) -> Tensor:
@@ -71,6 +75,30 @@ class Conditional(Objective):
     def draw(self, shape: Sequence[int], rows: int, generator: torch.Generator | None) -> Term:
         patch = self.sampler.sample(shape, generator).flatten()
         return Term(patch, ~patch)
+
+    def at(self, step: int) -> "Conditional":
+        return Conditional(self.sampler.at(step))
+
+
+@dataclass(frozen=True)
+class Blend(Objective):
+    """`share` of an objective plus 1 - `share` of the likelihood. Each batch draws one of them."""
+
+    objective: Objective
+    share: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.objective, Objective):
+            raise TypeError(f"expected an objective from sw.objectives, not {self.objective!r}")
+        if not 0 <= self.share <= 1:
+            raise ValueError(f"share must be from 0 to 1, not {self.share}")
+
+    def draw(self, shape: Sequence[int], rows: int, generator: torch.Generator | None) -> Term:
+        is_own = torch.rand((), generator=generator) < self.share
+        return (self.objective if is_own else MaximumLikelihood()).draw(shape, rows, generator)
+
+    def at(self, step: int) -> "Blend":
+        return Blend(self.objective.at(step), self.share)
 
 
 @dataclass(frozen=True, init=False)

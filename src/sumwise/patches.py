@@ -1,6 +1,6 @@
 """Random patches of an image, for training on log p(patch | rest).
 
-The three samplers are those of Lamb, "Self-Supervised Learning of Tractable Generative Models".
+Uniform, Grid and Bisection are the samplers of Lamb, "Self-Supervised Learning of Tractable Generative Models".
 """
 
 import functools
@@ -8,7 +8,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, final
 
 import numpy as np
@@ -16,7 +16,9 @@ import torch
 
 from sumwise.checks import image_shape, whole_number, whole_numbers
 
-__all__ = ["Bisection", "Grid", "Sampler", "Uniform"]
+__all__ = ["Bisection", "Drifting", "Grid", "Sampler", "Uniform", "scaled"]
+
+THESIS_SIDE = 28
 
 
 class Sampler(ABC):
@@ -33,6 +35,10 @@ class Sampler(ABC):
         if len(shape) == 3:
             patch = patch[..., None].repeat(shape[2], axis=2)
         return torch.from_numpy(patch)
+
+    def at(self, step: int) -> Self:
+        """The sampler for this step of a run, where draws depend on each other."""
+        return self
 
     @abstractmethod
     def _draw(self, height: int, width: int, generator: torch.Generator | None) -> np.ndarray:
@@ -54,12 +60,38 @@ class Uniform(Sampler):
         object.__setattr__(self, "size", _canonical_size(self.size))
 
     def _draw(self, height: int, width: int, generator: torch.Generator | None) -> np.ndarray:
-        p, q = _fitting_sides(self.size, height, width)
-        down, across = _uniforms(2, generator)
-        top, left = int(down * (height - p + 1)), int(across * (width - q + 1))
-        patch = np.zeros((height, width), bool)
-        patch[top : top + p, left : left + q] = True
-        return patch
+        return _rectangle(self.size, height, width, *_uniforms(2, generator))
+
+
+@final
+@dataclass(frozen=True)
+class Drifting(Sampler):
+    """A rectangle that bounces around the image, so that consecutive steps' patches overlap.
+
+    It moves by at most half its side, rounded up, and in time visits all positions equally.
+
+    >>> first, second = (Drifting(8).at(step).sample((28, 28)) for step in (0, 1))
+    >>> int((first & second).sum()) >= 16
+    True
+    """
+
+    size: int | tuple[int, int]
+    step: int | None = None  # without one, it is anywhere
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _canonical_size(self.size))
+
+    def at(self, step: int) -> Self:
+        return replace(self, step=step)
+
+    def _draw(self, height: int, width: int, generator: torch.Generator | None) -> np.ndarray:
+        if self.step is None:
+            return _rectangle(self.size, height, width, *_uniforms(2, generator))
+        sides = np.array(_fitting_sides(self.size, height, width))
+        # Irrational speeds, so that the path never closes.
+        speeds = sides / np.sqrt([5, 7]) / ([height, width] - sides + 1)
+        places = abs((self.step + 0.5) * speeds % 2 - 1)
+        return _rectangle(self.size, height, width, *places)
 
 
 @final
@@ -156,6 +188,26 @@ class Bisection(Sampler):
             patch = distance > (-1e-9 if with_line < 0.5 else 1e-9)
             if patch.any():
                 return patch
+
+
+def scaled(side: int, shape: Sequence[int]) -> int:
+    """The side that is to this image as `side` is to one of 28 x 28.
+
+    >>> scaled(8, (56, 70))
+    16
+    """
+    return max(1, round(side * min(_height_and_width(shape)) / THESIS_SIDE))
+
+
+def _rectangle(
+    size: int | tuple[int, int], height: int, width: int, down: float, across: float
+) -> np.ndarray:
+    """`down` and `across` place it, from 0 to just below 1."""
+    p, q = _fitting_sides(size, height, width)
+    top, left = int(down * (height - p + 1)), int(across * (width - q + 1))
+    patch = np.zeros((height, width), bool)
+    patch[top : top + p, left : left + q] = True
+    return patch
 
 
 @functools.lru_cache(maxsize=32)

@@ -9,10 +9,11 @@ from torch import Tensor
 from sumwise.kernels import back_end, pruning_back_end
 from sumwise.kernels.plan import ROOT, Family, Indices, Plan
 from sumwise.kernels.walk import UNOBSERVED, Evidence, Pass, Walk
-from sumwise.kernels.weights import normalised, widest_float
+from sumwise.kernels.weights import normalised, refuse_nan, widest_float
 from sumwise.leaves import Categorical, Leaf, TabulatedLeaf
 
 QUERY_BYTES = 2**30
+CARD_BYTES = 2**34  # a card of this size gets the same room as a CPU, and others in proportion
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Engine:
         self, rows: int, views: int, keep: bool, room: int = QUERY_BYTES, prune: float = 0.0
     ) -> Iterator[slice]:
         """Even runs of rows whose walks take at most `room` bytes."""
+        if self.device.type == "cuda":  # a card needs many rows at once to be busy
+            room = room * torch.cuda.get_device_properties(self.device).total_memory // CARD_BYTES
         most = max(1, room // (views * self.bytes_per_row(keep, prune)))
         size = -(-rows // -(-rows // most)) if rows else 1
         return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
@@ -118,12 +121,23 @@ class Engine:
 
     @torch.no_grad()
     def training_pass(self, values: Tensor, views: Tensor, keep: bool, prune: float) -> Pass:
-        """Pruned where a back end can do that, and otherwise exact."""
+        """Pruned or coarser where a back end can do that. Its values are not checked for NaN."""
         if not (prune and (pruning := pruning_back_end(self.plan, self.stacks[ROOT]))):
-            return self.upward(values, views, keep)
-        walk = pruning(self.plan, self.tabulated().stacks, self._evidence(values, views), prune)
-        refuse_nan(walk.log_values)
-        return walk
+            kind = self.back_end.for_steps() if keep else self.back_end
+            return kind(self.plan, self.tabulated().stacks, self._evidence(values, views), keep)
+        return pruning(self.plan, self.tabulated().stacks, self._evidence(values, views), prune)
+
+    @torch.no_grad()
+    def given_the_rest(self, values: Tensor, observed: Tensor, patches: Tensor) -> Tensor:
+        """[n, rows]: log p(patch | rest) for each of [n, variables] patches."""
+        stacks, results = self.tabulated().stacks, []
+        for rows in self.chunks(len(values), 2, False):
+            evidence = self._evidence(values[rows], observed[None, rows])
+            logs = self.back_end.with_each_hidden(self.plan, stacks, evidence, patches)
+            refuse_nan(logs)
+            refuse_impossible(logs[1:].amin(0), range(rows.start, rows.stop))
+            results.append(logs[0] - logs[1:])
+        return torch.cat(results, 1)
 
     def _evidence(self, values: Tensor, views: Tensor) -> Evidence:
         densities, known = {}, values
@@ -151,11 +165,6 @@ def conditional(log_values: Tensor, rows: slice) -> Tensor:
 
 def conditional_seeds(slopes: Tensor, views: int) -> Tensor:
     return torch.stack([slopes, -slopes][:views])
-
-
-def refuse_nan(result: Tensor) -> None:
-    if result.isnan().any():
-        raise ValueError("the model's parameters include NaN or infinity, so it has no answer")
 
 
 def refuse_impossible(log_values: Tensor, row_numbers: range | Tensor) -> None:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from sumwise.circuit.choose import Chooser
+from sumwise.circuit.choose import fill
 from sumwise.circuit.engine import Engine
 from sumwise.circuit.mixtures import is_listed, mixtures
-from sumwise.kernels.walk import Walk
+from sumwise.kernels.walk import Choice, Walk
 
 # With this few variables hidden, a lucky sample can beat a greedy decoding: search harder.
 SMALL_HOLE = 48
@@ -35,11 +35,13 @@ def search(
     `walk` is the upward walk of `observed`.
     """
     hidden, rows = ~observed, torch.arange(len(values), device=engine.device)
-    filled = [Chooser(engine, hidden, walk, rows, greedy=True, peaks=True).fill()]
+    filled = [fill(engine, Choice(hidden, walk, rows, greedy=True), peaks=True)]
     if starts > 1:
         generator = torch.Generator(engine.device).manual_seed(0)
         again = rows.repeat(starts - 1)
-        filled += [Chooser(engine, hidden[again], walk, again, False, True, generator).fill()]
+        filled += [
+            fill(engine, Choice(hidden[again], walk, again, generator=generator), peaks=True)
+        ]
     points = torch.where(hidden, torch.cat(filled).unflatten(0, (starts, -1)), values)
     if starts > 1:
         everything = torch.ones_like(hidden).repeat(starts, 1)[None]

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from sumwise.checks import fits_in_memory, whole_number, whole_numbers
-from sumwise.circuit.choose import Chooser, draws_at_once
+from sumwise.circuit.choose import draws_at_once, fill
 from sumwise.circuit.engine import Engine
 from sumwise.circuit.initial import centre_leaves, standard_normal
 from sumwise.circuit.inputs import checked
 from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.posterior import Posterior, value_dtype
 from sumwise.kernels.plan import Plan
+from sumwise.kernels.walk import Choice
 from sumwise.kernels.weights import FLOOR, zeros_like
 from sumwise.leaves import Categorical, Leaf, TabulatedLeaf
 from sumwise.storage import tensors
@@ -145,9 +146,7 @@ class Circuit(nn.Module):
         result = torch.empty(n, variables, dtype=dtype, device=engine.device)
         for block in result.split(draws_at_once(engine)):
             rows = torch.arange(len(block), device=engine.device)
-            block.copy_(
-                Chooser(engine, torch.ones_like(block, dtype=torch.bool), None, rows).fill()
-            )
+            block.copy_(fill(engine, Choice(torch.ones_like(block, dtype=torch.bool), None, rows)))
         return result.view(n, *self.event_shape)
 
     def centre_on(self, x: Any, observed: Any = None) -> "Circuit":

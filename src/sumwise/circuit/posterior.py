@@ -10,12 +10,12 @@ from torch.distributions import Distribution
 
 from sumwise.checks import fits_in_memory, whole_number
 from sumwise.circuit import mode
-from sumwise.circuit.choose import Chooser, draws_at_once
+from sumwise.circuit.choose import draws_at_once, fill
 from sumwise.circuit.engine import Engine, refuse_impossible
 from sumwise.circuit.inputs import broadcast_value, checked, sample_sizes
 from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.marginals import Marginals
-from sumwise.kernels.walk import Walk
+from sumwise.kernels.walk import Choice, Walk
 
 
 class Posterior(Distribution):
@@ -68,7 +68,7 @@ class Posterior(Distribution):
             for start in range(0, total, step):
                 draws = torch.arange(start, min(start + step, total), device=hidden.device)
                 copy, row = draws // len(hidden), draws % len(hidden)
-                filled = Chooser(self._engine, hidden[row], walk, row).fill().to(result.dtype)
+                filled = fill(self._engine, Choice(hidden[row], walk, row)).to(result.dtype)
                 result[copy, rows.start + row] = torch.where(
                     hidden[row], filled, self._values[rows][row]
                 )

@@ -23,7 +23,7 @@ def anomalies(
     ] = None,
     minutes: Annotated[float | None, Option(help="The time to train for, without --model.")] = None,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: Device = "auto",
 ) -> None:
     """Rank images by how surprising they are."""
     import numpy as np

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
-from sumwise.cli.options import MASK_HELP, Data, Device, Seed, check_outputs, device_named, say
+from sumwise.cli.options import MASK_HELP, Data, Device, Seed, check_outputs, say
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,6 +16,7 @@ Count = int | None
 
 
 def fit(
+    context: Context,
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     valid: Annotated[
@@ -62,23 +63,24 @@ def fit(
     ] = None,
     mask: Annotated[Word, Option(help=f"Pixels not to learn from. {MASK_HELP}")] = None,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: Device = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
 ) -> None:
     """Train a model. Ctrl-C keeps the best one so far."""
     import torch
 
     from sumwise import presets
-    from sumwise.cli import albums, specs
+    from sumwise.cli import albums, ranks, specs
     from sumwise.cli.pictures import as_values, shading
     from sumwise.data import Dataset, is_named, load, validation_for
     from sumwise.data.images import IMAGE_SUFFIXES
     from sumwise.training.checkpoint import checkpoint_path
+    from sumwise.training.team import Team
 
     check_outputs([output], [Path(name) for name in (data, valid) if name and not is_named(name)])
     if output.exists() and output.suffix.lower() in (".npy", ".gz", *IMAGE_SUFFIXES):
         raise ValueError(f"{output} holds data, not a model; choose another name for the output")
-    goal, place = specs.parse_objective(objective), device_named(device)
+    goal, place = specs.parse_objective(objective), context.with_resource(ranks.joined(device))
     if patch is None and albums.are_photographs(data):
         patch = albums.USUAL_SIDE
         say(f"Learning from {patch} x {patch} patches, so the model takes pictures of any size.")
@@ -108,7 +110,8 @@ def fit(
         prune=prune,
         epochs=epochs,
         minutes=minutes,
-        device=device,
+        device=str(place),
+        processes=Team.joined(place).size,
         is_likelihood=goal.is_likelihood,
     )
     recipe = presets.recipe(preset, dataset, choices, are_patches=bool(patch))

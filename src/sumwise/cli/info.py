@@ -5,7 +5,7 @@ import json
 from sumwise.cli.options import Device, Json, Model, open_model
 
 
-def info(model: Model, as_json: Json = False, device: Device = "cpu") -> None:
+def info(model: Model, as_json: Json = False, device: Device = "auto") -> None:
     """Describe a model."""
     circuit = open_model(model, device)
     facts = {

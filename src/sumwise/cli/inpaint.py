@@ -27,7 +27,7 @@ def inpaint(
         Path | None, Option(help="Also draw the first 16, before and after, in this PNG.")
     ] = None,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: Device = "auto",
 ) -> None:
     """Fill in missing pixels. Known pixels are left as they are."""
     import numpy as np

@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,7 +20,10 @@ Data = Annotated[
     ),
 ]
 Model = Annotated[Path, Argument(help="A model file.")]
-Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+Device = Annotated[
+    str,
+    Option(help="A torch device, such as cpu or cuda:1; auto takes a CUDA card if there is one."),
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 MASK_HELP = (
@@ -31,6 +35,8 @@ MASK_HELP = (
 def device_named(name: str) -> "torch.device":
     import torch
 
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         torch.zeros(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -60,4 +66,5 @@ def check_outputs(files: list[Path], inputs: list[Path], folder: Path | None = N
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if os.environ.get("RANK", "0") == "0":
+        print(message, file=sys.stderr, flush=True)

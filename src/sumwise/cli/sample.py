@@ -18,7 +18,7 @@ def sample(
     ],
     count: Annotated[int, Option("--count", "-n", min=0, help="How many to draw.")] = 64,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: Device = "auto",
 ) -> None:
     """Draw samples."""
     import torch

@@ -6,7 +6,7 @@ import math
 from sumwise.cli.options import Data, Device, Json, Model, open_model
 
 
-def score(model: Model, data: Data, as_json: Json = False, device: Device = "cpu") -> None:
+def score(model: Model, data: Data, as_json: Json = False, device: Device = "auto") -> None:
     """Print the negative log-likelihood, in nats per row and bits per dimension."""
     from sumwise import metrics, photos
     from sumwise.cli.albums import album, naming, takes_any_size

@@ -1,5 +1,9 @@
-"""The upward and downward walks: two back ends behind the interface in `walk.py`."""
+"""The upward and downward walks: three back ends behind the interface in `walk.py`."""
 
+import functools
+import importlib.util
+import os
+import shutil
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,6 +21,10 @@ def back_end(plan: Plan, like: torch.Tensor) -> type[Walk]:
         from sumwise.kernels.cpu.walk import CpuWalk
 
         return CpuWalk
+    if like.dtype == torch.float32 and plan.floor > 0 and runs_triton(like.device):
+        from sumwise.kernels.gpu.walk import GpuWalk
+
+        return GpuWalk
     from sumwise.kernels.portable.walk import PortableWalk
 
     return PortableWalk
@@ -28,6 +36,18 @@ def pruning_back_end(plan: Plan, like: torch.Tensor) -> "type[PrunedWalk] | None
     from sumwise.kernels.cpu.pruned.walk import PrunedWalk
 
     return PrunedWalk if PrunedWalk.serves(plan) else None
+
+
+@functools.cache
+def runs_triton(device: torch.device) -> bool:
+    """The kernels need NVIDIA's Ampere or later, and Triton builds its launcher in C."""
+    return (
+        device.type == "cuda"
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and importlib.util.find_spec("triton") is not None
+        and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    )
 
 
 def _is_fused(plan: Plan, like: torch.Tensor) -> bool:

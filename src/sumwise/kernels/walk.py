@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sumwise.kernels.plan import Plan
 from sumwise.kernels.sinks import Sink
 
 UNOBSERVED = -1
+UNUSED = -1
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Walk(Pass):
     """
 
     name: str
+    never_waits = False  # for the device, so that a CUDA graph can record it
 
     @abstractmethod
     def __init__(
@@ -61,6 +64,23 @@ class Walk(Pass):
     def prepare() -> None:
         """Does any one-off work, such as compiling, that the first walk would do."""
 
+    @classmethod
+    def with_each_hidden(
+        cls, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, hidden: Tensor
+    ) -> Tensor:
+        """[1 + n, rows] log-values: of one view, and of it without each of [n, variables] masks."""
+        views = [
+            evidence.codes,
+            *(evidence.codes.masked_fill(m[:, None], UNOBSERVED) for m in hidden),
+        ]
+        each = (Evidence(codes, evidence.log_densities) for codes in views)
+        return torch.cat([cls(plan, stacks, view, False).log_values for view in each])
+
+    @classmethod
+    def for_steps(cls) -> type["Walk"]:
+        """A walk that may round more coarsely."""
+        return cls
+
     @property
     @abstractmethod
     def intact(self) -> bool:
@@ -72,10 +92,22 @@ class Walk(Pass):
     ) -> dict[int, Tensor]:
         """With `every_input` the result has every family, and covers unobserved inputs too."""
 
+    @classmethod
     @abstractmethod
-    def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
-        """[n, most units]: the log-values at n (region, row) pairs, each up to a constant."""
+    def choose(cls, plan: Plan, stacks: Sequence[Tensor], choice: "Choice") -> Tensor:
+        """[regions, draws]: one tree of units for each draw, and UNUSED off it."""
 
-    @abstractmethod
-    def partition_logs(self, partitions: Tensor, units: Tensor, rows: Tensor) -> Tensor:
-        """[n, m]: one unit's log-value in each of a region's m partitions, up to a constant."""
+
+@dataclass(frozen=True)
+class Choice:
+    """Draw d is conditioned on row `rows[d]` of `walk`, or on nothing where there is no walk.
+
+    Only the `hidden` variables, [draws, variables], need to be reached. `greedy` takes the
+    likeliest input of every sum.
+    """
+
+    hidden: Tensor
+    walk: Walk | None
+    rows: Tensor
+    greedy: bool = False
+    generator: torch.Generator | None = None

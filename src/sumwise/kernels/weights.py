@@ -21,6 +21,11 @@ def normalised(logits: Tensor, floor: float) -> Tensor:
     return logits.softmax(-1).mul(1 - floor * logits.shape[-1]).add_(floor)
 
 
+def refuse_nan(result: Tensor) -> None:
+    if result.isnan().any():
+        raise ValueError("the model's parameters include NaN or infinity, so it has no answer")
+
+
 def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 

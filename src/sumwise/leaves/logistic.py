@@ -57,7 +57,12 @@ class DiscretisedLogistic(TabulatedLeaf):
 
     def logits(self, parameters: Tensor) -> Tensor:
         step = 1 / (self.levels - 1)
-        edges = torch.arange(self.levels - 1).to(parameters).add_(0.5).mul_(step)
+        edges = (
+            torch.arange(self.levels - 1, device=parameters.device)
+            .to(parameters)
+            .add_(0.5)
+            .mul_(step)
+        )
         sharpness = (-parameters[..., 1:2].clamp(-16, 16)).exp()
         z = (edges - parameters[..., :1]) * sharpness
         # sigmoid(b) - sigmoid(a) as a product, which keeps its digits in the tails.

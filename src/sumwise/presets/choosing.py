@@ -37,6 +37,7 @@ class Choices:
     minutes: float | None = None
     usual_minutes: float = 2.0  # what to size the run for, given neither of those
     device: str = "cpu"
+    processes: int = 1  # that share each batch
     is_likelihood: bool = True  # the objective
 
 
@@ -102,8 +103,9 @@ def _tied_tree(data: Dataset, leaf: leaves.Leaf, choices: Choices, are_patches: 
     levels, rows = int(leaf.bounds[1]) + 1, len(data.values)
     is_pruned = torch.device(choices.device).type == "cpu" and choices.prune != 0
     variables = data.values.size // max(rows, 1)
-    threads, is_conditional = torch.get_num_threads(), not choices.is_likelihood
-    work = Workload(rows, variables, threads, is_pruned, is_conditional)
+    is_card = torch.device(choices.device).type == "cuda"
+    workers = choices.processes * (1 if is_card else torch.get_num_threads())
+    work = Workload(rows, variables, workers, is_card, is_pruned, not choices.is_likelihood)
     units = choices.units or (DETAIL_UNITS if are_patches else None)
     size = sized(work, levels, choices.minutes, choices.epochs, units, choices.usual_minutes)
     return Recipe(

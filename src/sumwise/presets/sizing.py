@@ -21,16 +21,19 @@ USUAL_PASSES, LEAST_STEPS = 40, 500  # small data needs no more than one or the 
 class Workload:
     rows: int
     variables: int
-    threads: int
+    workers: int  # threads, or cards
+    is_card: bool
     is_pruned: bool
     is_conditional: bool
 
     def step_seconds(self, width: int) -> float:
         """Fitted to a recent server core: work for each matrix, and for each row and region."""
+        if self.is_card:  # reckoned from a data-centre card's rates, and not measured
+            return 1e-3 + 4e-11 * self.variables * width**2 * (1 + self.is_conditional) ** 0.5
         each = 1.15e-9 * width if self.is_pruned else 7e-11 * width**2
         regions = self.variables * (USUAL_BATCH + 40 * (not self.is_pruned))
         regions *= 1 + self.is_conditional
-        return 2e-3 + (7.6e-8 * width**2 + regions * each) / self.threads
+        return 2e-3 + (7.6e-8 * width**2 + regions * each) / self.workers
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from sumwise.training.interrupts import deferred_interrupt
 from sumwise.training.loop import Job, generator_at
 from sumwise.training.optimizers import Optimizer, resolved
 from sumwise.training.progress import reporting
+from sumwise.training.team import Team
 
 DEFAULT_EPOCHS = 20
 FAR_FROM_DATA = 1.0  # nats a value: leaves this far off would take Adam too long to bring back
@@ -41,6 +42,7 @@ def fit(
     save_to: str | Path | None = None,
     resume: bool = False,
     progress: bool | None = None,
+    parallel: bool = True,
 ) -> History:
     """Trains `model` in place, on its device. NaN, or False in `observed`, marks a missing value.
 
@@ -53,6 +55,9 @@ def fit(
 
     `save_to` keeps the best model so far in that file, and a checkpoint beside it, from which
     `resume` goes on. Without a `seed`, torch's global generator provides one.
+
+    Inside a `torch.distributed` process group, all processes make this call with the same data and
+    share each batch, unless `parallel` is False.
     """
     if not isinstance(model, Circuit):
         raise TypeError(f"model must be a Circuit, not {type(model).__name__}")
@@ -67,6 +72,7 @@ def fit(
     if epochs is None and minutes is None:
         epochs = DEFAULT_EPOCHS
     engine = model.engine
+    team = Team.joined(engine.device) if parallel else Team(engine.device)
     rows = _rows(engine, train, observed, "train")
     job = Job(
         engine,
@@ -79,28 +85,34 @@ def fit(
         objective or MaximumLikelihood(),
         math.inf if patience is None else whole_number("patience", patience),
         float(prune),
+        team,
     )
     job.check()
-    start = Position(
-        int(torch.randint(2**31, ())) if seed is None else whole_number("seed", seed, 0)
-    )
+    drawn = torch.randint(2**31, ()).to(engine.device) if seed is None else None
+    if team.size > 1:
+        team.insist_on_same(job.settings(model, seed) | {"length": job.limits})
+        team.follow_leader([*engine.stacks, *([] if drawn is None else [drawn])])
+    start = Position(whole_number("seed", seed, 0) if drawn is None else int(drawn))
     run, checkpoints = Run(model, start, job.optimizer.start(engine)), None
     if save_to is not None:
         checkpoints = Checkpoints(save_to, job.settings(model, seed), job.limits, job.state_bytes)
         if resume:
             checkpoints.restore(run)
     history = run.position.history
+    team.insist_on_same({"checkpoint": (history.steps, history.stopped)})
     if history.stopped:
         return history
     if job.epochs and not history.steps:
         centre_leaves(engine, *rows, generator_at(run.position.seed), least_gain=FAR_FROM_DATA)
 
-    with deferred_interrupt() as pressed, reporting(progress, engine.plan.variables) as report:
+    shown = progress if team.leads else False
+    with deferred_interrupt() as pressed, reporting(shown, engine.plan.variables) as report:
         try:
             history.stopped = job.train(run, report, checkpoints, pressed)
         except KeyboardInterrupt:  # in mid-step, which is no place to resume from
             history.stopped = "interrupt"
             pressed.clear()
+        checkpoints = checkpoints if team.leads else None
         if checkpoints and history.stopped == "interrupt" and history.steps and pressed.is_set():
             checkpoints.save(run)
         if run.best:
@@ -111,6 +123,8 @@ def fit(
             checkpoints.finish(run)
         elif checkpoints and history.steps and not pressed.is_set():
             model.save(checkpoints.path)
+    if history.stopped != "interrupt":
+        team.greatest(0)  # so that the file is there for every process
     return history
 
 

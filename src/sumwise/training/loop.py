@@ -14,13 +14,15 @@ from torch import Tensor
 from sumwise.checks import fits_in_memory
 from sumwise.circuit import Circuit
 from sumwise.circuit.engine import Engine
-from sumwise.kernels.weights import zeros_like
+from sumwise.kernels.weights import refuse_nan, zeros_like
 from sumwise.objectives import Objective
 from sumwise.storage.tensors import checksum
 from sumwise.training.checkpoint import Checkpoints, Limits, Position, Run
+from sumwise.training.graphs import Replayed, can_replay
 from sumwise.training.optimizers import Optimizer
 from sumwise.training.progress import Report
-from sumwise.training.step import STEP_BYTES, take_step
+from sumwise.training.step import STEP_BYTES, Step
+from sumwise.training.team import Team
 
 FINER_FOR_SCORES = 16  # times less pruning than in a step
 
@@ -39,6 +41,7 @@ class Job:
     objective: Objective
     patience: float
     prune: float
+    team: Team
 
     @property
     def state_bytes(self) -> int:
@@ -83,41 +86,59 @@ class Job:
     ) -> str:
         """Goes on from `run.position`, and returns why it stopped."""
         engine, position, history = self.engine, run.position, run.position.history
-        values, observed = self.rows
+        values, team = self.rows[0], self.team
+        plain = Step(engine, self.optimizer, self.rows, self.prune, team)
+        step = Replayed(plain) if can_replay(plain) else plain
         batches = -(-len(values) // self.batch_size)
         engine.prepare(self.prune)  # compiling is not part of the time budget
         began = time.monotonic() - position.seconds
+        will_compile, is_stopping = engine.back_end.never_waits, False
         while not (reason := self._reason_to_stop(position)):
             epoch = len(history.train)
             order = torch.randperm(len(values), generator=generator_at(position.seed, epoch, 0))
             for rows in order.to(engine.device).split(self.batch_size)[position.batch :]:
-                if pressed.is_set():
+                if is_stopping or (pressed.is_set() and team.size == 1):
                     return "interrupt"
                 done = max(history.steps / (self.epochs * batches), position.seconds / self.seconds)
                 lr = self.optimizer.lr * (1 - done * self.optimizer.anneal)
                 generator = generator_at(position.seed, epoch, position.batch + 1)
-                term = self.objective.draw(engine.shape, len(rows), generator)
+                term = self.objective.at(history.steps).draw(engine.shape, len(rows), generator)
                 sinks = self.optimizer.sinks(engine, run.optimizer, history.steps + 1, lr)
-                batch = values[rows], observed[rows]
-                position.total += take_step(
-                    engine, self.optimizer, sinks, term, batch, rows, self.prune
-                )
+                total = float(step(sinks, term, rows))
+                if not math.isfinite(total):
+                    self._refuse_batch(rows)
+                position.total += total
                 position.batch, history.steps = position.batch + 1, history.steps + 1
-                position.seconds = time.monotonic() - began
+                if will_compile:
+                    began, will_compile = time.monotonic() - position.seconds, False
+                position.seconds, presses = team.greatest(
+                    time.monotonic() - began, pressed.is_set()
+                )
+                is_stopping = bool(presses)
+                if is_stopping:
+                    pressed.set()
                 loss = -position.total / min(position.batch * self.batch_size, len(values))
                 report.step(epoch + 1, loss, done)
                 out_of_time = position.seconds >= self.seconds
                 if position.batch == batches or out_of_time:
                     self._end_epoch(run, loss)
-                    position.seconds = time.monotonic() - began
+                    (position.seconds,) = team.greatest(time.monotonic() - began)
                     history.seconds.append(position.seconds)
                     report.epoch(history)
-                if checkpoints and checkpoints.is_due:
+                if checkpoints and team.leads and checkpoints.is_due:
                     self.refuse_divergence()
                     checkpoints.save(run)
                 if out_of_time:
                     break
         return reason
+
+    def _refuse_batch(self, rows: Tensor) -> None:
+        logs = self._log_probability(*(part[rows] for part in self.rows))
+        refuse_nan(logs)
+        raise ValueError(
+            f"cannot train on row {int(rows[logs.argmin()])}: the model rules it out, or training "
+            "has diverged"
+        )
 
     def _reason_to_stop(self, position: Position) -> str:
         history = position.history
@@ -132,12 +153,11 @@ class Job:
     @torch.no_grad()
     def _log_probability(self, values: Tensor, observed: Tensor) -> Tensor:
         engine, prune = self.engine.tabulated(), self.prune / FINER_FOR_SCORES
-        return torch.cat(
-            [
-                engine.training_pass(values[rows], observed[None, rows], False, prune).log_values[0]
-                for rows in engine.chunks(len(values), 1, False, prune=prune)
-            ]
-        )
+        logs = values.new_empty(len(values), dtype=engine.wide)
+        for rows in engine.chunks(len(values), 1, False, prune=prune):
+            walk = engine.training_pass(values[rows], observed[None, rows], False, prune)
+            logs[rows] = walk.log_values[0]
+        return logs
 
     @torch.no_grad()
     def _end_epoch(self, run: Run, loss: float) -> None:
@@ -145,7 +165,13 @@ class Job:
         history.train.append(loss)
         run.position.batch, run.position.total = 0, 0.0
         if self.valid is not None:
-            nll = -float(self._log_probability(*self.valid).mean())
+            count = len(self.valid[0])
+            total = self._log_probability(
+                *(part[self.team.part(count)] for part in self.valid)
+            ).sum()
+            self.team.add_up([total])
+            refuse_nan(total)
+            nll = -float(total) / count
             if nll < min(history.valid, default=math.inf):
                 current = run.model.state_dict()
                 best = run.best or {name: zeros_like(tensor) for name, tensor in current.items()}

@@ -89,6 +89,7 @@ class Job:
     share: Integers = None  # of its level, that each region fell in
     seeds: Floats = None
     covers_unobserved: int = 0
+    first_view: int = 0  # 1 if an upward walk has been done, and only the second view has changed
 
 
 @kernel

@@ -109,7 +109,7 @@ def inner_upward(job: Job, scratch: Pointer, region: int) -> None:
         second = weights + _partition_weights(job, weights, first + number, units)[0]
         parts = job.parts + 2 * (first + number)
         in_a, in_b = job.width[parts[0]], job.width[parts[1]]
-        for view in range(views_of(job, region)):
+        for view in range(job.first_view, views_of(job, region)):
             out = _sum_slots(job, scratch, view, region, arity) + 2 * number * job.slot_size
             a, b = value_slot(job, view, parts[0]), value_slot(job, view, parts[1])
             for start in range(0, job.padded_rows, job.tile):
@@ -122,7 +122,7 @@ def inner_upward(job: Job, scratch: Pointer, region: int) -> None:
                     dense_upward(job, units, in_a, weights, a + at, out + at, width)
                     dense_upward(job, units, in_b, second, b + at, out + job.slot_size + at, width)
     mixing = _mixing_weights(job, scratch, region, arity)
-    for view in range(views_of(job, region)):
+    for view in range(job.first_view, views_of(job, region)):
         _mix(job, view, region, mixing, _sum_slots(job, scratch, view, region, arity))
 
 

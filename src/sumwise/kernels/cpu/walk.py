@@ -15,8 +15,9 @@ from sumwise.kernels.cpu.records import pack
 from sumwise.kernels.cpu.stacks import SINKS, attach, described, publish_updates
 from sumwise.kernels.cpu.workspace import CPU, WORKSPACE
 from sumwise.kernels.plan import ROOT, Plan
+from sumwise.kernels.portable.choose import TorchChoosing
 from sumwise.kernels.sinks import EdgeFlows, Gradient, Sink
-from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
+from sumwise.kernels.walk import UNOBSERVED, Evidence
 from sumwise.kernels.weights import RULED_OUT, zeros
 
 WIDEST_TILE = 48
@@ -24,7 +25,7 @@ WIDEST_TILE = 48
 _TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
 
-class CpuWalk(Walk):
+class CpuWalk(TorchChoosing):
     name = "fused CPU kernels"
 
     def __init__(
@@ -95,6 +96,23 @@ class CpuWalk(Walk):
         )
         self._run(is_upward=True, free_slot=1 + slots)
         self.log_values = log_values.masked_fill_(log_values < RULED_OUT, -torch.inf)
+
+    @classmethod
+    def with_each_hidden(
+        cls, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, hidden: Tensor
+    ) -> Tensor:
+        """After the first, a walk visits only the regions that straddle its patch."""
+        whole = evidence.codes[0].contiguous()
+        views = torch.stack([whole, whole.masked_fill(hidden[0, :, None], UNOBSERVED)])
+        walk = cls(plan, stacks, Evidence(views, evidence.log_densities), False)
+        results, job = list(walk.log_values.clone()), walk.job
+        job.first_view = 1
+        for patch in hidden[1:]:
+            job.codes[1] = job.codes[0]
+            job.codes[1, patch] = UNOBSERVED
+            walk._run(is_upward=True, free_slot=1 + plan.regions)
+            results.append(job.log_values[1].masked_fill(job.log_values[1] < RULED_OUT, -torch.inf))
+        return torch.stack(results)
 
     @staticmethod
     def bytes_per_row(plan: Plan, keep: bool) -> int:

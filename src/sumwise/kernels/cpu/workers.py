@@ -65,6 +65,8 @@ def _region_upward(job: Job, scratch: Pointer, region: int) -> None:
         if job.relation[region] == STRADDLES:
             slots = 1 + 2 * (last - first) * job.keep
             job.first_slot[job.regions + region] = fetch_and_add(job.counters, slots)
+        elif job.first_view:
+            return
     if region < job.leaves:
         leaf_upward(job, scratch, region)
     else:

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from sumwise.kernels.plan import ROOT, Family, Form, Indices, Plan
+from sumwise.kernels.portable.choose import TorchChoosing
+from sumwise.kernels.portable.leaves import leaf_logs, table_flows
 from sumwise.kernels.portable.sums import sum_downward, sum_upward
 from sumwise.kernels.sinks import Sink, gradient_of
-from sumwise.kernels.walk import UNOBSERVED, Evidence, Walk
-from sumwise.kernels.weights import RULED_OUT, normalised, widest_float
+from sumwise.kernels.walk import UNOBSERVED, Evidence
+from sumwise.kernels.weights import widest_float
 
 
 class Alike(NamedTuple):
@@ -32,7 +34,7 @@ class Block(NamedTuple):
     mixing_places: Tensor
 
 
-class PortableWalk(Walk):
+class PortableWalk(TorchChoosing):
     """Values are logs, [regions, most units, rows]. A second view is just more rows."""
 
     name = "torch operations"
@@ -50,7 +52,8 @@ class PortableWalk(Walk):
         self.sums = self.values.new_empty(len(plan.sum_stack) * keep, plan.units, self.rows)
         leaves = self.values[:, : plan.leaf_units]
         for family in plan.families:
-            leaves.index_add_(0, self._index(family.regions), self._leaf_logs(family))
+            logs = leaf_logs(plan, family, stacks, evidence, self._codes(family))
+            leaves.index_add_(0, self._index(family.regions), logs)
         for block in self._blocks():
             sums = self.values.new_empty(len(block.sums), block.units, self.rows)
             for group in block.groups:
@@ -102,12 +105,7 @@ class PortableWalk(Walk):
             if not family.is_table:
                 result[family.stack] = flow.unflatten(2, (self.views, -1)).sum(2)
             elif family.stack in edges:
-                places = codes.clamp(min=0).expand_as(flow)
-                if plan.tied:
-                    places, flow = (t.transpose(0, 1).flatten(1)[None] for t in (places, flow))
-                edges[family.stack].scatter_add_(2, places, flow)
-                if plan.floor:
-                    edges[family.stack] *= 1 - plan.floor / self._table(family)
+                edges[family.stack] = table_flows(plan, stacks[family.stack], codes, flow)
         for place, sink in wanted.items():
             sink.take(stacks[place], edges[place])
         return result
@@ -186,21 +184,6 @@ class PortableWalk(Walk):
         """A mixing layer as one sum unit for each (region, unit), over the region's partitions."""
         logits = self.stacks[block.mixing_stack][block.mixing_places].flatten(0, 1)[:, None]
         return logits, outputs.unflatten(0, (len(block.regions), -1)).transpose(1, 2).flatten(0, 1)
-
-    def _leaf_logs(self, family: Family) -> Tensor:
-        codes = self._codes(family)
-        if family.is_table:
-            logits = self.stacks[family.stack]
-            table = self._table(family).log() if self.plan.floor else logits.log_softmax(-1)
-            places = codes.clamp(min=0).expand(-1, self.plan.leaf_units, -1)
-            logs = table.expand(len(codes), -1, -1).gather(2, places)
-        else:
-            logs = self.evidence.log_densities[family.stack].repeat(1, 1, self.views)
-            logs.masked_fill_(logs < RULED_OUT, -torch.inf)
-        return logs.to(self.values.dtype).masked_fill_(codes == UNOBSERVED, 0.0)
-
-    def _table(self, family: Family) -> Tensor:
-        return normalised(self.stacks[family.stack], self.plan.floor)
 
     def _codes(self, family: Family) -> Tensor:
         return self.codes[self._index(family.variables), None].long()

@@ -1,0 +1,1 @@
+"""The walks as Triton kernels, for float32 on a CUDA card."""
