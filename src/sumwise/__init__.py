@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         plots,
         presets,
         structures,
+        study,
     )
     from sumwise.circuit import Circuit, Marginals, Posterior, load
     from sumwise.metrics import entropy, kl_divergence, score
@@ -41,6 +42,7 @@ __all__ = [
     "presets",
     "score",
     "structures",
+    "study",
 ]
 
 # Names are imported on first use, so that `sumwise --help` need not wait for torch.

@@ -1,7 +1,8 @@
 """Checks on arguments and sizes, with messages that name the cause."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -43,3 +44,12 @@ def fits_in_memory(what: str, size: int, advice: str) -> None:
             f"{what} needs {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
             f"{advice}"
         )
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Says what an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error

@@ -1,6 +1,7 @@
 """Random patches of an image, for training on log p(patch | rest).
 
-Uniform, Grid and Bisection are the samplers of Lamb, "Self-Supervised Learning of Tractable Generative Models".
+Uniform, Grid and Bisection are the samplers of Lamb,
+"Self-Supervised Learning of Tractable Generative Models".
 """
 
 import functools

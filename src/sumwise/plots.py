@@ -57,10 +57,9 @@ def save_inpaintings(
         ) from error
 
     shown = _first_in_colour(originals)
-    tinted = (0.3 * shown + 0.7 * _HOLE_TINT).astype(np.uint8)
     rows = [
         ("original", shown),
-        ("missing", np.where(holes[: len(shown), ..., None], tinted, shown)),
+        ("missing", tinted(shown, holes[: len(shown)])),
     ]
     for label, images in filled.items():
         if np.shape(images) != originals.shape:
@@ -79,6 +78,12 @@ def save_inpaintings(
         position = (margin - 8) / (margin + width), 1 - (row + 0.5) / len(rows)
         figure.text(*position, label, ha="right", va="center", fontsize=10)
     figure.savefig(path, dpi=_DPI)
+
+
+def tinted(images: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """uint8 images in colour, red where the [n, H, W] mask is True."""
+    colour = images.reshape(*holes.shape, -1)
+    return np.where(holes[..., None], 0.3 * colour + 0.7 * _HOLE_TINT, colour).astype(np.uint8)
 
 
 def surprise_picture(pixels: np.ndarray, bits: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sumwise.cli.info import info
 from sumwise.cli.inpaint import inpaint
 from sumwise.cli.sample import sample
 from sumwise.cli.score import score
+from sumwise.cli.study import study
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -21,7 +22,7 @@ def main(arguments: list[str] | None = None) -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for command in (demo, fit, score, sample, inpaint, anomalies, info):
+    for command in (demo, fit, score, sample, inpaint, anomalies, study, info):
         app.command()(command)
     try:
         app(arguments, prog_name="sumwise")

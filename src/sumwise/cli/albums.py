@@ -1,13 +1,13 @@
 """Pictures of any size, read one at a time, and a model's training patches from them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sumwise import photos
+from sumwise.checks import naming
 from sumwise.circuit import Circuit
 from sumwise.cli.options import say
 from sumwise.cli.pictures import numbered
@@ -23,7 +23,6 @@ from sumwise.data import (
 from sumwise.presets import is_image
 
 USUAL_SIDE = 16
-LARGEST_WHOLE = 64  # the longest side of images that are modelled whole unless the user asks
 MOST_PATCH_BYTES = 2**28
 PIXELS_PER_PATCH = 2  # more patches than this would mostly repeat each other
 
@@ -48,18 +47,6 @@ def album(source: str) -> Album:
 
 def takes_any_size(model: Circuit) -> bool:
     return "patch" in model.metadata
-
-
-def are_photographs(source: str) -> bool:
-    """Whether these are image files that are too large, too few or too unlike to model whole."""
-    files, sizes = image_files(source), set()
-    for path in files.values():
-        sizes.add(size := read_picture(path).colour.shape[:2])
-        if max(size) > LARGEST_WHOLE or (min(size) >= USUAL_SIDE and len(files) == 1):
-            return True
-        if len(sizes) > 1 and max(map(min, sizes)) >= USUAL_SIDE:
-            return True
-    return False
 
 
 class Masks:
@@ -120,12 +107,3 @@ def patches_of(
     if channels == 1:
         values, observed = values[..., 0], observed[..., 0]
     return photos.Patches(values, observed)
-
-
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Says which picture an error is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from error

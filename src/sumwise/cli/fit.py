@@ -25,7 +25,10 @@ def fit(
     preset: Annotated[str, Option(help="default or thesis; it sets what you do not.")] = "default",
     objective: Annotated[
         str,
-        Option(help="likelihood, pseudolikelihood, uniform:8, grid:8:0.8889 or bisection:32."),
+        Option(
+            help="likelihood, pseudolikelihood, uniform:8, grid:8:0.8889, bisection:32, "
+            "drifting:8 or blend:0.5:uniform:8."
+        ),
     ] = "likelihood",
     epochs: Annotated[Count, Option(help="The most passes over the data.")] = None,
     minutes: Annotated[float | None, Option(help="The most time to train for.")] = None,
@@ -70,10 +73,11 @@ def fit(
     import torch
 
     from sumwise import presets
-    from sumwise.cli import albums, ranks, specs
+    from sumwise.cli import albums, ranks
     from sumwise.cli.pictures import as_values, shading
-    from sumwise.data import Dataset, is_named, load, validation_for
+    from sumwise.data import Dataset, are_photographs, is_named, load, validation_for
     from sumwise.data.images import IMAGE_SUFFIXES
+    from sumwise.presets import specs
     from sumwise.training.checkpoint import checkpoint_path
     from sumwise.training.team import Team
 
@@ -81,7 +85,7 @@ def fit(
     if output.exists() and output.suffix.lower() in (".npy", ".gz", *IMAGE_SUFFIXES):
         raise ValueError(f"{output} holds data, not a model; choose another name for the output")
     goal, place = specs.parse_objective(objective), context.with_resource(ranks.joined(device))
-    if patch is None and albums.are_photographs(data):
+    if patch is None and are_photographs(data):
         patch = albums.USUAL_SIDE
         say(f"Learning from {patch} x {patch} patches, so the model takes pictures of any size.")
     if mask and not patch:
@@ -111,7 +115,7 @@ def fit(
         epochs=epochs,
         minutes=minutes,
         device=str(place),
-        processes=Team.joined(place).size,
+        workers=Team.joined(place).size * (torch.get_num_threads() if place.type == "cpu" else 1),
         is_likelihood=goal.is_likelihood,
     )
     recipe = presets.recipe(preset, dataset, choices, are_patches=bool(patch))

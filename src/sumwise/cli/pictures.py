@@ -32,14 +32,14 @@ def grey_levels(model: Circuit) -> int | None:
     return int(top) + 1 if 0 < top < np.inf else None
 
 
-def _black_and_white(model: Circuit) -> tuple[float, float]:
+def black_and_white(model: Circuit) -> tuple[float, float]:
     levels = grey_levels(model)
     return (0, levels - 1) if levels else tuple(model.metadata.get("range", (0, 1)))
 
 
 def as_shades(model: Circuit, values: np.ndarray) -> np.ndarray:
     """The values on a scale from 0 for black to 255 for white."""
-    black, white = _black_and_white(model)
+    black, white = black_and_white(model)
     return (values - np.float64(black)) * 255 / (white - black)
 
 
@@ -64,7 +64,7 @@ def as_values(model: Circuit, data: Dataset, missing: np.ndarray | None = None) 
         elif (values == values[..., :1]).all():
             values = values[..., 0].reshape(-1, *shape)
         levels = grey_levels(model)
-        black, white = _black_and_white(model)
+        black, white = black_and_white(model)
         values = from_pixels(values, levels) if levels else black + values / 255 * (white - black)
     if values.shape[1:] != shape:
         raise ValueError(

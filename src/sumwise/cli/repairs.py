@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sumwise import photos
+from sumwise.checks import naming
 from sumwise.circuit import Circuit
 from sumwise.circuit.inputs import checked
-from sumwise.cli.albums import Masks, album, naming, takes_any_size
+from sumwise.cli.albums import Masks, album, takes_any_size
 from sumwise.cli.pictures import as_pictures, as_shades, as_values, grey_levels, numbered
 from sumwise.data import Picture, image_files, load, read_picture
 from sumwise.photos.tiles import fitted_to

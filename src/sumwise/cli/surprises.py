@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from sumwise import metrics, photos, presets
+from sumwise.checks import naming
 from sumwise.circuit import Circuit
 from sumwise.circuit.inputs import checked
 from sumwise.cli import albums
 from sumwise.cli.options import say
 from sumwise.cli.pictures import as_pictures, as_values, shading
-from sumwise.data import Dataset, load
+from sumwise.data import Dataset, are_photographs, load
 
 USUAL_MINUTES = 1.0
 MAPS_AT_ONCE = 256
@@ -64,7 +65,7 @@ class Judge(ABC):
 
 
 def judge_for(source: str, model: Circuit | None, wants_maps: bool) -> Judge:
-    if albums.takes_any_size(model) if model else albums.are_photographs(source):
+    if albums.takes_any_size(model) if model else are_photographs(source):
         return _Photos(source, model, wants_maps)
     judge = _WholeRows(source, model)
     if wants_maps and not presets.is_image(judge.data.values.shape[1:]):
@@ -91,7 +92,7 @@ class _Photos(Judge):
 
     def _surprise(self, row: int) -> photos.Surprise:
         pixels = self.album[self.names[row]]().pixels
-        with albums.naming(self.names[row]):
+        with naming(self.names[row]):
             return photos.surprise(self.models[self.hands[row]], pixels)
 
     def scores(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Data sets, images and masks, as numpy arrays."""
 
 from sumwise.data.dataset import Dataset
-from sumwise.data.folders import image_files
+from sumwise.data.folders import are_photographs, image_files
 from sumwise.data.images import read_picture, write_image, write_picture
 from sumwise.data.masks import MASK_SHAPES, read_mask
 from sumwise.data.named import is_named, validation_for
@@ -13,6 +13,7 @@ __all__ = [
     "MASK_SHAPES",
     "Dataset",
     "Picture",
+    "are_photographs",
     "from_pixels",
     "image_files",
     "is_named",

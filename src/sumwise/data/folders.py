@@ -12,6 +12,8 @@ from sumwise.data.dataset import Dataset
 from sumwise.data.images import IMAGE_SUFFIXES, read_picture
 from sumwise.data.named import is_named
 
+LEAST_PHOTOGRAPH, LARGEST_WHOLE = 16, 64  # sides
+
 
 def image_files(source: str | Path) -> dict[str, Path]:
     """By name, an image file or those under a folder, in natural order. Other data has none."""
@@ -24,6 +26,18 @@ def image_files(source: str | Path) -> dict[str, Path]:
     if not files:
         raise ValueError(f"the folder {path} holds no image files (PNG, JPEG, TIFF and so on)")
     return files
+
+
+def are_photographs(source: str) -> bool:
+    """Whether these are image files that are too large, too few or too unlike to model whole."""
+    files, sizes = image_files(source), set()
+    for path in files.values():
+        sizes.add(size := read_picture(path).colour.shape[:2])
+        if max(size) > LARGEST_WHOLE or (min(size) >= LEAST_PHOTOGRAPH and len(files) == 1):
+            return True
+        if len(sizes) > 1 and max(map(min, sizes)) >= LEAST_PHOTOGRAPH:
+            return True
+    return False
 
 
 def read_folder(folder: Path) -> Dataset:

@@ -25,3 +25,12 @@ def score(model: Circuit, x: Any, observed: Any = None) -> Score:
         raise ValueError("there are no observed values to score")
     nats = -float(log_probability(engine, values, mask[None]).sum())
     return Score(len(values), nats / len(values), nats / count / math.log(2))
+
+
+def degree_of_overfitting(train: float, valid: float) -> float:
+    """(valid - train) / valid, from two mean log-likelihoods, or two scores in any one unit."""
+    return (valid - train) / valid if valid else math.nan
+
+
+def overfitting(model: Circuit, train: Any, valid: Any) -> float:
+    return degree_of_overfitting(score(model, train).bpd, score(model, valid).bpd)

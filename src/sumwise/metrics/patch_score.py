@@ -24,6 +24,16 @@ class PatchScore(NamedTuple):
     mean: float  # over the sizes
     by_size: dict[Size, tuple[float, float]]  # the mean and the standard deviation over patches
 
+    def flat(self) -> dict[str, float]:
+        """Every figure, under the name that it has in JSON and CSV."""
+        figures = {"nccll": self.mean}
+        for (height, width), (mean, deviation) in self.by_size.items():
+            figures |= {
+                f"nccll_{height}x{width}": mean,
+                f"nccll_{height}x{width}_deviation": deviation,
+            }
+        return figures
+
 
 @torch.no_grad()
 def nccll(

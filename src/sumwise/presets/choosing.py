@@ -37,7 +37,7 @@ class Choices:
     minutes: float | None = None
     usual_minutes: float = 2.0  # what to size the run for, given neither of those
     device: str = "cpu"
-    processes: int = 1  # that share each batch
+    workers: int | None = None  # the threads or cards to size for; by default this process's
     is_likelihood: bool = True  # the objective
 
 
@@ -104,7 +104,7 @@ def _tied_tree(data: Dataset, leaf: leaves.Leaf, choices: Choices, are_patches: 
     is_pruned = torch.device(choices.device).type == "cpu" and choices.prune != 0
     variables = data.values.size // max(rows, 1)
     is_card = torch.device(choices.device).type == "cuda"
-    workers = choices.processes * (1 if is_card else torch.get_num_threads())
+    workers = choices.workers or (1 if is_card else torch.get_num_threads())
     work = Workload(rows, variables, workers, is_card, is_pruned, not choices.is_likelihood)
     units = choices.units or (DETAIL_UNITS if are_patches else None)
     size = sized(work, levels, choices.minutes, choices.epochs, units, choices.usual_minutes)

@@ -1,13 +1,16 @@
-"""Objectives and leaves, as typed on the command line."""
+"""Objectives and leaves, as typed in a command or a study file."""
 
 from sumwise import leaves, objectives, patches
 from sumwise.checks import whole_numbers
 
 
-def parse_objective(text: str) -> objectives.Objective:
-    def size(word: str) -> int | tuple[int, int]:
+def parse_objective(text: str, scaled_to: tuple[int, ...] | None = None) -> objectives.Objective:
+    """With `scaled_to`, sizes are for 28 x 28 and are scaled to an image of that shape."""
+
+    def size(word: str) -> tuple[int, int]:
         height, _, width = word.partition("x")
-        return int(height), int(width or height)
+        p, q = whole_numbers("size", [int(height), int(width or height)])
+        return (patches.scaled(p, scaled_to), patches.scaled(q, scaled_to)) if scaled_to else (p, q)
 
     try:
         match text.lower().replace(",", ":").split(":"):
@@ -19,13 +22,17 @@ def parse_objective(text: str) -> objectives.Objective:
                 return objectives.Conditional(patches.Uniform(size(patch)))
             case ["grid", cell, keep]:
                 return objectives.Conditional(patches.Grid(size(cell), float(keep)))
+            case ["drifting", patch]:
+                return objectives.Conditional(patches.Drifting(size(patch)))
+            case ["blend", share, *rest] if rest:
+                return objectives.Blend(parse_objective(":".join(rest), scaled_to), float(share))
             case ["bisection", lines]:
                 return objectives.Conditional(patches.Bisection(int(lines)))
     except ValueError as error:
         raise ValueError(f"cannot use the objective {text!r}: {error}") from error
     raise ValueError(
-        "the objective must be likelihood, pseudolikelihood, uniform:SIZE, grid:SIZE:KEEP or "
-        f"bisection:LINES, not {text!r}"
+        "the objective must be likelihood, pseudolikelihood, uniform:SIZE, grid:SIZE:KEEP, "
+        f"bisection:LINES, drifting:SIZE or blend:SHARE:OBJECTIVE, not {text!r}"
     )
 
 
