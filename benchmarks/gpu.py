@@ -101,7 +101,7 @@ def cold():
 
 
 print(torch.cuda.get_device_name())
-for section in (reference, cirkit, pyjuice, cold):
+for section in (cold, reference, cirkit, pyjuice):
     if section.__name__ not in (sys.argv[1:] or [section.__name__]):
         continue
     if section in (cirkit, pyjuice) and not importlib.util.find_spec(section.__name__):

@@ -52,7 +52,10 @@ for sink in (EMStep(0.1), EMStep(0.1, 0, 1, stacks[1], stacks[1]), EdgeFlows(sta
 for kind, model in [(CoarseGpuWalk, tied), (GpuWalk, tied), (GpuWalk, tucker)]:
     walk, seeds = walked(kind, model, 1, 100)
     walk.downward(seeds, {1: Gradient(model.engine.stacks[1].detach())})
-for model, given, greedy in [(tucker, walk, False), (tucker, walk, True), (tied, None, False)]:
+narrow = sw.Circuit(graph, sw.leaves.Categorical(2), 1, "cp")
+few, seeds = walked(GpuWalk, narrow, 2, 1)
+few.downward(seeds, {1: Gradient(narrow.sums.detach())})
+for model, given, greedy in [(tucker, walk, False), (narrow, few, True), (tied, None, False)]:
     choice = Choice(torch.ones(9, 4, dtype=torch.bool), given, torch.arange(9), greedy)
     GpuWalk.choose(model.engine.plan, model.engine.stacks, choice)
 

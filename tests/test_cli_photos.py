@@ -202,3 +202,27 @@ def test_whole_image_models_draw_samples_and_uncertainty(run):
     assert [float(row["surprise"]) for row in table("ranks.csv")[:2]] == pytest.approx(
         bits, rel=1e-4
     )
+
+
+def test_anomalies_takes_an_outlier_of_another_kind(run):
+    x = np.random.default_rng(0).integers(9, size=(60, 3)).astype(float)
+    x[17, 1] = 300.5
+    np.save("x.npy", x)
+    run("anomalies x.npy -o ranks.csv --minutes 0.01")
+    assert table("ranks.csv")[17]["rank"] == "1"
+
+
+def test_ctrl_c_leaves_no_ranking(run, monkeypatch):
+    monkeypatch.setattr(sw.presets.Recipe, "fit", lambda *_, **__: sw.History(stopped="interrupt"))
+    run("anomalies digits -o ranks.csv", fails=True)
+    assert not Path("ranks.csv").exists()
+
+
+def test_nan_is_a_hole_and_names_are_not_paths(run):
+    x = np.full((30, 4, 4), 200.0)
+    x[0, 3, 3] = np.nan
+    np.save("x.npy", x)
+    run("fit x.npy -o model --units 16")
+    run("inpaint model x.npy --mask top -o top --limit 1")
+    assert sw.data.load("top").values.min() > 190
+    assert "0 images" in run("inpaint model top --mask top -o none --limit 0")

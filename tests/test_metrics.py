@@ -77,14 +77,14 @@ def test_score_prints_every_metric(run, monkeypatch):
     run("fit digits -o model --epochs 4 --units 16")
     wanted = "--metric nccll,inpainting-error --metric sample-fid --metric inpainting-fid"
     found = json.loads(
-        run(f"score model digits:test --json --train digits {wanted} --fid-images 90")
+        run(f"score model digits:test --json --train digits {wanted} --fid-images 180")
     )
     model, test = sw.load("model"), sw.data.load("digits:test").values
     train, held_out = (model.log_prob(x).mean().item() for x in (sw.data.load("digits"), test))
     assert found["overfitting"] == pytest.approx((held_out - train) / held_out, abs=1e-5)
     assert found["nccll_2x2"] == sw.metrics.nccll(model, test).by_size[2, 2][0]
     torch.manual_seed(0)
-    pixels = (x.reshape(90, 64) / 16 for x in (test[:90], model.sample(90)))
+    pixels = (x.reshape(180, 64) / 16 for x in (test, model.sample(180)))
     assert found["sample_fid"] == pytest.approx(sw.metrics.frechet_distance(*pixels), rel=1e-5)
     assert 0 < found["inpainting_fid"] < found["sample_fid"]
     assert "add --train" in run("score model digits --metric overfitting", fails=True)

@@ -78,6 +78,11 @@ def test_patches_favour_contrast_and_mark_what_is_missing():
     assert np.array_equal(painted.values, values)
 
 
+def test_a_few_patches_of_a_large_picture_show_no_seams():
+    ramp = np.broadcast_to(np.arange(1000)[:, None] // 4, (1000, 300))
+    assert np.abs(sw.photos.patches(ramp, 200, 8).values - 128.0).max() <= 1
+
+
 @pytest.mark.parametrize("method", ["mean", "mode", "sample"])
 def test_repair_carries_a_pattern_across_holes_in_an_unseen_colour(model, method):
     picture, missing = stripes(37, 50, (200, 60, 90)), holes(37, 50)

@@ -1,6 +1,9 @@
 """Both back ends against the naive reference: values and gradients."""
 
 import copy
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -139,3 +142,19 @@ def test_inference_mode_leaves_later_training_working():
     model.log_prob(x).mean().backward()
     torch.optim.SGD(model.parameters(), 0.1, maximize=True).step()
     assert model.log_prob(x).mean() > before
+
+
+def test_kernels_that_different_processes_compiled_work_together(tmp_path):
+    def run(*lines):
+        script = "; ".join(["from sumwise.kernels.cpu.launch import compiled", *lines])
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", script], env=environment)
+
+    run("compiled('upward')")
+    run("compiled('downward')")
+    printed = run(
+        "import sumwise as sw",
+        "model = sw.Circuit(sw.structures.chain(2), sw.leaves.Categorical(3), 2)",
+        "print(model.given([[0, 0]], False).marginals().probs.sum().item())",
+    )
+    assert float(printed) == pytest.approx(2)

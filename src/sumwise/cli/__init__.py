@@ -29,3 +29,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(1)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+            raise
+        print("Error: the card is out of memory; use fewer units, or --device cpu", file=sys.stderr)
+        sys.exit(1)

@@ -54,8 +54,10 @@ class Masks:
 
     def __init__(self, source: str) -> None:
         self.source, path = source, Path(source).expanduser()
-        is_folder = path.is_dir() and source not in (*MASK_SHAPES, "center", "transparent")
+        is_name = source in (*MASK_SHAPES, "center", "transparent")
+        is_folder = path.is_dir() and not is_name
         self.files = image_files(path) if is_folder else {}
+        self.paths = [] if is_name else [path, *self.files.values()]
         self.is_shared = not is_folder and source != "transparent"
         self._by_stem: dict[Path, list[Path]] = {}
         for name, file in self.files.items():

@@ -6,7 +6,15 @@ from typing import Annotated
 
 from typer import Option
 
-from sumwise.cli.options import Data, Device, Seed, check_outputs, device_named, open_model
+from sumwise.cli.options import (
+    Data,
+    Device,
+    Seed,
+    check_outputs,
+    device_named,
+    open_model,
+    paths_in,
+)
 
 
 def anomalies(
@@ -30,7 +38,7 @@ def anomalies(
 
     from sumwise.cli import surprises
     from sumwise.cli.pictures import png_names
-    from sumwise.data import image_files, write_image
+    from sumwise.data import write_image
     from sumwise.plots import surprise_picture
     from sumwise.storage import replacing
 
@@ -41,7 +49,7 @@ def anomalies(
     circuit = open_model(model, device) if model else None
     judge = surprises.judge_for(data, circuit, wants_maps=maps is not None)
     targets = [maps / name for name in png_names(judge.names)] if maps else []
-    inputs = [Path(data), *image_files(data).values(), *([model] if model else [])]
+    inputs = [*paths_in(data), *([model] if model else [])]
     check_outputs([output, *targets], inputs, maps)
 
     if circuit is None and judge.names:

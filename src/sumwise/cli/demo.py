@@ -37,7 +37,7 @@ def demo(
         optimizer = sw.Adam(0.4, anneal=True, weight_decay=0.05)
         history = sw.fit(
             model, train, valid=valid, epochs=20, optimizer=optimizer, objective=objective
-        )
+        ).unless_interrupted()
         curves[name] = [nats / train[0].size / math.log(2) for nats in history.valid]
         print(f"{name}: {sw.score(model, test).bpd:.3f} bits per pixel on test images")
 

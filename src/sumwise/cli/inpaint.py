@@ -5,7 +5,17 @@ from typing import Annotated
 
 from typer import Option
 
-from sumwise.cli.options import MASK_HELP, Data, Device, Model, Seed, check_outputs, open_model
+from sumwise.cli.options import (
+    MASK_HELP,
+    Data,
+    Device,
+    Model,
+    Seed,
+    check_outputs,
+    open_model,
+    paths_in,
+    say,
+)
 
 
 def inpaint(
@@ -36,7 +46,7 @@ def inpaint(
     from sumwise.cli import repairs
     from sumwise.cli.albums import Masks
     from sumwise.cli.pictures import png_names, write_array
-    from sumwise.data import image_files, write_image, write_picture
+    from sumwise.data import write_image, write_picture
 
     method = method or ("sample" if samples else "mean")
     if method not in ("mean", "mode", "sample"):
@@ -54,7 +64,7 @@ def inpaint(
     maps = [output / "uncertainty" / name for name in names if uncertainty]
     check_outputs(
         [*(path for paths in targets for path in paths), *maps, *([overview] if overview else [])],
-        [model, Path(mask), Path(images), *image_files(images).values(), *masks.files.values()],
+        [model, *paths_in(images), *masks.paths],
         output,
     )
 
@@ -69,6 +79,8 @@ def inpaint(
         for target in maps:
             write_array(target, np.reshape([result.deviation for result in first], shape[:3]))
     for row, result in enumerate(results):
+        if not result.missing.any():
+            say(f"The mask marks no pixel of {job.names[row]}, so it is unchanged.")
         for target, shades in zip(targets[row], result.shades, strict=True):
             write_picture(target, result.picture.filled(result.missing, shades))
         if uncertainty:

@@ -50,13 +50,24 @@ def open_model(path: Path, device: str) -> "Circuit":
     return load(path, device_named(device))
 
 
+def paths_in(source: str) -> list[Path]:
+    from sumwise.data import image_files, is_named
+
+    return [] if is_named(source) else [Path(source), *image_files(source).values()]
+
+
 def check_outputs(files: list[Path], inputs: list[Path], folder: Path | None = None) -> None:
     """Refuses, before any work, outputs that are inputs, each other, or not writable."""
     from sumwise.storage import check_writable
 
-    sources, taken = {path.expanduser().resolve() for path in inputs}, set()
+    def identity(path: Path) -> object:
+        """Some disks ignore case, so different names may be one file."""
+        status = path.stat() if path.exists() else None
+        return (status.st_dev, status.st_ino) if status and status.st_ino else path.resolve()
+
+    sources, taken = {identity(path.expanduser()) for path in inputs}, set()
     for output in [*([folder] if folder else []), *files]:
-        if (target := output.resolve()) in sources:
+        if (target := identity(output)) in sources:
             raise ValueError(f"{output} is one of the inputs; choose another place for the output")
         if target in taken:
             raise ValueError(f"two of the outputs would both be {output}")

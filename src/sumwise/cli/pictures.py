@@ -56,13 +56,13 @@ def as_values(model: Circuit, data: Dataset, missing: np.ndarray | None = None) 
     """The data in the model's terms, ignoring whatever is painted on the `missing` pixels."""
     values, shape = data.values, model.structure.shape
     if data.names is not None and is_image(shape) and values.shape[1:3] == shape[:2]:
-        values = values.reshape(*values.shape[:3], -1).copy()
+        values = (values[..., None] if values.ndim == 3 else values).copy()
         if missing is not None:
             values[missing] = 0
         if shape[2:] == (3,):
             values = np.broadcast_to(values, (len(values), *shape))
         elif (values == values[..., :1]).all():
-            values = values[..., 0].reshape(-1, *shape)
+            values = values[..., 0].reshape(len(values), *shape)
         levels = grey_levels(model)
         black, white = black_and_white(model)
         values = from_pixels(values, levels) if levels else black + values / 255 * (white - black)

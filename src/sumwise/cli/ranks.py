@@ -18,16 +18,16 @@ def joined(device: str, patience: timedelta | None = None) -> Iterator[torch.dev
 
     `patience` is how long one process may wait for another.
     """
-    place = device_named(device)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
-        yield place
+        yield device_named(device)
         return
-    if place.type == "cuda":
-        place = device_named(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+    if on_card := device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()):
+        device = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
+    place = device_named(device)
+    if on_card:
         torch.cuda.set_device(place)
-    distributed.init_process_group("nccl" if place.type == "cuda" else "gloo", timeout=patience)
-    try:
-        with redirect_stdout(io.StringIO()) if distributed.get_rank() else nullcontext():
-            yield place
-    finally:
-        distributed.destroy_process_group()
+    distributed.init_process_group("nccl" if on_card else "gloo", timeout=patience)
+    with redirect_stdout(io.StringIO()) if distributed.get_rank() else nullcontext():
+        yield place
+    # Not after an error: NCCL would wait here for processes that are waiting for this one.
+    distributed.destroy_process_group()

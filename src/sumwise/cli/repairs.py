@@ -98,6 +98,8 @@ class _WholeImages(Job):
             self.missing = np.array(each, bool) if each else np.empty((0, *shape[:2]), bool)
         self.values = as_values(model, replace(data, values=data.values[:limit]), self.missing)
         self.known = ~self.missing.reshape(self.missing.shape + (1,) * (len(shape) - 2))
+        if self.values.dtype.kind == "f":  # a NaN is a hole too
+            self.missing = self.missing | np.isnan(self.values).any(tuple(range(3, len(shape) + 1)))
         checked(model.engine, self.values, self.known)
 
     def _read(self, name: str) -> Picture | None:

@@ -32,6 +32,8 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Print the negative log-likelihood, in nats per row and bits per dimension."""
+    import numpy as np
+
     from sumwise import metrics
     from sumwise.cli.albums import takes_any_size
     from sumwise.cli.pictures import as_values, black_and_white
@@ -60,7 +62,9 @@ def score(
         if "inpainting-error" in wanted:
             more["inpainting_error"] = metrics.inpainting_error(circuit, values, seed=seed)
         if wanted & {"sample-fid", "inpainting-fid"}:
-            real = values[: fid_images or (FID_IMAGES_ON_CPU if circuit.root.is_cpu else None)]
+            count = fid_images or (FID_IMAGES_ON_CPU if circuit.root.is_cpu else None)
+            # Data is often sorted by class.
+            real = values[np.sort(np.random.default_rng(seed).permutation(len(values))[:count])]
             (black, white), features = (
                 black_and_white(circuit),
                 metrics.inception(circuit.root.device),

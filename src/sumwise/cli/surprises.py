@@ -3,6 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from sumwise.cli import albums
 from sumwise.cli.options import say
 from sumwise.cli.pictures import as_pictures, as_values, shading
 from sumwise.data import Dataset, are_photographs, load
+from sumwise.leaves import Leaf
 
 USUAL_MINUTES = 1.0
 MAPS_AT_ONCE = 256
@@ -28,6 +31,7 @@ class Judge(ABC):
     """
 
     names: list[str]
+    leaf: Leaf | None = None  # where one hand's own would not take the other's values
 
     def __init__(self, model: Circuit | None) -> None:
         self.models = [model] if model else []
@@ -47,11 +51,13 @@ class Judge(ABC):
             say(f"Fitting model {hand + 1} of {count}...")
             others = np.flatnonzero((self.hands != hand) | (count == 1))
             data = self._training_data(others, seed)
-            recipe = presets.recipe("default", data, choices, isinstance(self, _Photos))
+            recipe = presets.recipe(
+                "default", data, replace(choices, leaf=self.leaf), isinstance(self, _Photos)
+            )
             torch.manual_seed(seed)
             model = recipe.build(data.values.shape[1:]).to(device)
             model.metadata = shading(data)
-            recipe.fit(model, data.values, seed=seed)
+            recipe.fit(model, data.values, seed=seed, parallel=False).unless_interrupted()
             self.models.append(model)
 
     @abstractmethod
@@ -81,14 +87,17 @@ class _Photos(Judge):
         super().__init__(model)
 
     def _training_data(self, rows: np.ndarray, seed: int) -> Dataset:
-        sides = [min(read().colour.shape[:2]) for read in self.album.values()]
-        usable = np.flatnonzero(np.array(sides) >= albums.USUAL_SIDE)
+        usable = np.flatnonzero([min(shape[:2]) >= albums.USUAL_SIDE for shape in self._shapes])
         rows = np.intersect1d(rows, usable) if np.isin(rows, usable).any() else usable
         chosen = {self.names[row]: self.album[self.names[row]] for row in rows}
         values = albums.patches_of(chosen, albums.USUAL_SIDE, None, seed).values
-        if values.ndim == 3 and any(read().pixels.ndim == 3 for read in self.album.values()):
+        if values.ndim == 3 and any(len(shape) == 3 for shape in self._shapes):
             values = values[..., None].repeat(3, 3)
         return Dataset(values, 256)
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [read().pixels.shape for read in self.album.values()]
 
     def _surprise(self, row: int) -> photos.Surprise:
         pixels = self.album[self.names[row]]().pixels
@@ -117,9 +126,9 @@ class _WholeRows(Judge):
         super().__init__(model)
 
     def _training_data(self, rows: np.ndarray, seed: int) -> Dataset:
-        # The leaves must take the values of both hands.
         leaf = presets.leaf_for(self.data)
         levels = int(leaf.bounds[1]) + 1 if leaf.discrete else None
+        self.leaf = None if levels else leaf
         return Dataset(self.values[rows], levels)
 
     @torch.no_grad()

@@ -1,9 +1,7 @@
 """The upward and downward walks: three back ends behind the interface in `walk.py`."""
 
 import functools
-import importlib.util
-import os
-import shutil
+import subprocess
 from typing import TYPE_CHECKING
 
 import torch
@@ -40,14 +38,20 @@ def pruning_back_end(plan: Plan, like: torch.Tensor) -> "type[PrunedWalk] | None
 
 @functools.cache
 def runs_triton(device: torch.device) -> bool:
-    """The kernels need NVIDIA's Ampere or later, and Triton builds its launcher in C."""
-    return (
-        device.type == "cuda"
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-        and importlib.util.find_spec("triton") is not None
-        and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
-    )
+    """The kernels need NVIDIA's Ampere or later."""
+    if (
+        device.type != "cuda"
+        or torch.version.hip
+        or torch.cuda.get_device_capability(device) < (8, 0)
+    ):
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # builds its launcher, in C
+    except (ImportError, OSError, RuntimeError, AssertionError, subprocess.CalledProcessError):
+        return False
+    return True
 
 
 def _is_fused(plan: Plan, like: torch.Tensor) -> bool:

@@ -15,7 +15,9 @@ from sumwise.photos.splines import guess
 from sumwise.photos.tiles import Canvas, Places, fitted_to, in_batches
 
 METHODS = ("mean", "mode", "sample")
-GAIN = 1.8  # on unsure detail: what the model finds in a hole is missing from the base as well
+TRUST = 0.75  # in the model against the guess, where the model is unsure and the picture rough
+GAIN = 2.5  # on unsure detail: what the model finds in a hole is missing from the base as well
+BYTES_PER_HOLE = 400  # for each missing pixel, in the spline's equations
 MOST_PASSES = 3
 SETTLED = 3.0  # grey levels: the mean move of the guess below which no further pass is made
 
@@ -52,7 +54,11 @@ def inpaint(
     if stride > side:
         raise ValueError(f"stride must be at most the patches' side, {side}, not {stride}")
     original = checked_picture(picture)[0]
-    fits_in_memory("the repair", 4 * (count + 6) * pixels.size, "take fewer samples, or crop")
+    fits_in_memory(
+        "the repair",
+        4 * (count + 6) * pixels.size + BYTES_PER_HOLE * int(lost.sum()),
+        "take fewer samples, or crop",
+    )
     values = np.broadcast_to(original, (count, *original.shape)).astype(np.float32)
     deviation = np.zeros(lost.shape, np.float32)
     if lost.any():
@@ -85,7 +91,9 @@ def _settled(
         detail -= GREY
         power = np.square(detail).mean(1)
         sure = np.square(power / (power + variance + 1e-6))[:, None]
-        hedge = smoothness * guessed[lost] + (1 - smoothness) * (base[lost] + GAIN * detail)
+        hedge = guessed[lost] + TRUST * (1 - smoothness) * (
+            base[lost] + GAIN * detail - guessed[lost]
+        )
         fill = (sure * (base[lost] + detail) + (1 - sure) * hedge).clip(0, 255)
         move = np.sqrt(sure) * (fill - guessed[lost])
         if np.abs(move).mean() < SETTLED:

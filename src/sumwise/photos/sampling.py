@@ -7,10 +7,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter
 
 from sumwise.checks import fits_in_memory, whole_number
-from sumwise.photos.layers import GREY, base_of, checked_picture, detail_of
+from sumwise.photos.layers import BLUR_REACH, GREY, base_of, checked_picture, detail_of
 from sumwise.photos.splines import guess
 
 LEAST_CONTRAST = 1.0  # grey levels, so that flat areas are seen too
+PATCHES_IN_WINDOW = 20
 
 
 class Patches(NamedTuple):
@@ -34,11 +35,24 @@ def patches(
     if min(height, width) < side:
         raise ValueError(f"a picture {height} high by {width} wide has no {side} x {side} patch")
     fits_in_memory(f"{count:,} patches", 2 * count * side * side * channels, "take fewer")
+    random, span = np.random.default_rng(seed), 6 * side + 2 * BLUR_REACH
+    windows = -(-count // PATCHES_IN_WINDOW)
+    is_stacked = (
+        0 < 2 * windows * span**2 < lost.size and span <= min(height, width) and not lost.any()
+    )
+    if is_stacked:  # a few patches of a large picture need only some windows of it
+        tops, lefts = (random.integers(length - span + 1, size=windows) for length in lost.shape)
+        views = sliding_window_view(pixels, (span, span, channels))
+        pixels = views[tops, lefts, 0].reshape(-1, span, channels)
+        lost = np.zeros(pixels.shape[:2], bool)
     detail = detail_of(pixels, base_of(guess(pixels, lost).values))
     detail[lost] = GREY
     energy = np.square(detail[..., channels // 2] - np.float32(GREY)) + LEAST_CONTRAST**2 * ~lost
     by_corner = uniform_filter(energy, side, origin=-(side // 2))[: 1 - side, : 1 - side]
-    odds, random = np.sqrt(by_corner.clip(min=0)), np.random.default_rng(seed)
+    odds = np.sqrt(by_corner.clip(min=0))
+    if is_stacked:
+        place = np.arange(len(odds)) % span
+        odds[(place < BLUR_REACH) | (place > span - side - BLUR_REACH)] = 0
     picks = random.choice(odds.size, count, p=odds.ravel() / odds.sum())
     corners, mirrored = np.unravel_index(picks, odds.shape), random.random(count) < 0.5
 

@@ -45,7 +45,7 @@ def conduct(
     metrics = replace(
         study.metrics,
         sizes=checked_sizes(study.metrics.sizes, whole.shape),
-        fid_images=min(images, study.metrics.rows, len(whole.test)),
+        fid_images=min(images, study.metrics.rows, *(len(own.test) for own in splits.values())),
     )
     study, arms = replace(study, metrics=metrics), []
     for model in study.models:
@@ -68,7 +68,7 @@ def conduct(
             guesses[arm] = EXAMINING * arm.seconds(device)
     left, guessed, spent = sum(guesses[run.arm] for run in mine), 0.0, 0.0
     if mine:
-        done = len(runs) - len(pending)
+        done = sum(run.result_path.exists() for run in runs)
         say(
             f"{done} of {len(runs)} runs are done; {len(mine)} more here take about {_clock(left)}."
         )

@@ -26,7 +26,7 @@ def strip(images: np.ndarray | list, levels: int, holes: np.ndarray | None = Non
     pixels = to_pixels(images, levels)
     pixels = pixels[..., 0] if pixels.shape[3:] == (1,) else pixels
     if holes is not None:
-        pixels = tinted(pixels, holes.reshape(*holes.shape[:3], -1).any(3))
+        pixels = tinted(pixels, holes[..., 0] if holes.ndim == 4 else holes)
     buffer = io.BytesIO()
     Image.fromarray(contact_sheet(pixels, len(pixels))).save(buffer, "png")
     return _url(buffer)

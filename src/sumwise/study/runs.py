@@ -17,6 +17,7 @@ from sumwise.presets import specs
 from sumwise.study import settings
 from sumwise.study.splits import Splits
 
+METHOD = 1  # raise it when training or a metric changes, so that earlier runs are not mixed in
 USUAL_MINUTES = 0.4
 SIZED_FOR_THREADS = 2  # on any machine, so that a study can go on with another number
 
@@ -42,7 +43,7 @@ class Arm:
         batch, train = self.recipe.batch_size, self.splits.train
         options = {"objective": self.objective, "progress": False, "parallel": False}
         history = self.recipe.fit(self.build(0, device), train[:batch], epochs=3, **options)
-        step = history.seconds[-1] - history.seconds[-2]
+        step = history.unless_interrupted().seconds[-1] - history.seconds[-2]
         return step * -(-len(train) // batch) * (self.recipe.epochs or 0)
 
 
@@ -93,7 +94,7 @@ class Run:
     @property
     def model_path(self) -> Path:
         arm = self.arm
-        digest = _digest(arm.splits.checksum, arm.recipe, arm.objective)
+        digest = _digest(METHOD, arm.splits.checksum, arm.recipe, arm.objective)
         return self.folder / f"{digest}-seed-{self.seed}.safetensors"
 
     @property
@@ -119,9 +120,7 @@ class Run:
             resume=True,
             progress=False,
             parallel=False,
-        )
-        if history.stopped == "interrupt":
-            raise KeyboardInterrupt
+        ).unless_interrupted()
         model.metadata["history"] = vars(history)
         return model
 

@@ -72,6 +72,8 @@ def compiled(name: str) -> Any:
         swap_float_mode(0, mode)
         return version
 
+    # Cached code is linked by name, so workers compiled by different processes must not share one.
+    worker.__qualname__ = f"{name}_worker"
     record = RecordPointer(PrunedJob if is_pruned else Job)
     compiler: Callable[..., Any] = numba.cfunc(
         types.int64(record, types.int64), cache=True, _nrt=False

@@ -52,6 +52,7 @@ def _shared(visit: Callable[..., None], is_upward: bool) -> Callable[..., None]:
                         visit(job, scratch, job.order[place])
                         fetch_and_add(job.done + job.order[place], 1)
 
+    walk.__qualname__ = f"walk{visit.__name__}"  # see `launch.compiled`
     return kernel(walk)
 
 
