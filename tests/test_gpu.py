@@ -19,7 +19,7 @@ from scipy import stats
 from test_walks import gradients
 
 import sumwise as sw
-from sumwise.training import graphs, loop
+from sumwise.training import circuits, graphs
 
 pytest.importorskip("triton")
 pytestmark = [
@@ -106,7 +106,10 @@ def test_far_outliers_and_ruled_out_rows(layer):
 def test_nan_is_an_error(parameter):
     model, _ = pair("own", "cp", TABLE)
     model.get_parameter(parameter).data[-1, :, 0] = torch.nan
-    for query in (lambda: model.log_prob([[0, 1, 2, 0]]), lambda: model.sample(4)):
+    for query in (
+        lambda: model.log_prob([[0, 1, 2, 0]]),
+        lambda: model.sample(1000 if card.HAS_CARD else 4),
+    ):
         with pytest.raises(ValueError, match="NaN"):
             query()
 
@@ -188,7 +191,7 @@ def test_replayed_steps_give_the_model_of_plain_ones(
     monkeypatch.setattr(graphs.Recorder, "record", lambda *a: recordings.append(1) or record(*a))
     sw.fit(model, x, seed=0, **options)
     assert len(recordings) == 2
-    monkeypatch.setattr(loop, "can_replay", lambda _: False)
+    monkeypatch.setattr(circuits, "can_replay", lambda _: False)
     sw.fit(plain, x, seed=0, **options)
     for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
         assert_close(ours, theirs, 1e-3, 1e-3 if card.HAS_CARD else 1e-5)

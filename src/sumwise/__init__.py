@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sumwise import (
         data,
+        heads,
         leaves,
         metrics,
         objectives,
@@ -31,6 +32,7 @@ __all__ = [
     "data",
     "entropy",
     "fit",
+    "heads",
     "kl_divergence",
     "leaves",
     "load",

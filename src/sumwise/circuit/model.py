@@ -215,8 +215,11 @@ def load(path: str | Path, device: str | torch.device = "cpu") -> Circuit:
 
 def _one_per_variable(leaves: Leaf | Sequence[Leaf], variables: int) -> tuple[Leaf, ...]:
     listed = tuple(leaves) if isinstance(leaves, Sequence) else (leaves,) * variables
+    listed = tuple(getattr(leaf, "leaf", leaf) for leaf in listed)  # a scalar head lends its family
     if not all(isinstance(leaf, Leaf) for leaf in listed):
-        raise TypeError("leaves must be a family such as sw.leaves.Gaussian(), or a list of them")
+        raise TypeError(
+            "leaves must be a family such as sw.leaves.Gaussian(), a scalar head, or a list of them"
+        )
     if len(listed) != variables:
         raise ValueError(f"there are {len(listed)} leaves for {variables} variables")
     return listed

@@ -85,7 +85,13 @@ class Leaf(ABC):
         return kind
 
     def to_json(self) -> dict[str, Any]:
-        return {"family": self.family_name(), "settings": vars(self)}
+        if any(map(callable, vars(self).values())):
+            raise ValueError(
+                f"a model file cannot hold the function or class in {self}; subclass "
+                "sw.leaves.Leaf, whose subclasses are saved by name"
+            )
+        settings = {k: v.to_json() if isinstance(v, Leaf) else v for k, v in vars(self).items()}
+        return {"family": self.family_name(), "settings": settings}
 
     @staticmethod
     def from_json(description: dict[str, Any]) -> "Leaf":

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,10 @@ def write(
     path: str | Path, kind: str, version: int, tensors: Mapping[str, Tensor], description: Any
 ) -> None:
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    addresses = Counter(tensor.untyped_storage().data_ptr() for tensor in on_host.values())
+    for name, tensor in on_host.items():  # safetensors refuses weights that are tied
+        if addresses[tensor.untyped_storage().data_ptr()] > 1:
+            on_host[name] = tensor.clone()
     text = json.dumps(description, separators=(",", ":"))
     metadata = {
         "format": f"sumwise {kind}",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from sumwise.circuit import Circuit, load
 from sumwise.storage import check_writable, tensors
 from sumwise.training.history import History
+from sumwise.training.task import Task
 
 VERSION = 1
 LEAST_INTERVAL = 2.0  # seconds
@@ -30,7 +30,6 @@ class Position:
 
 @dataclass
 class Run:
-    model: Circuit
     position: Position
     optimizer: dict[str, Tensor]
     best: dict[str, Tensor] = field(default_factory=dict)
@@ -46,37 +45,36 @@ class Checkpoints:
     """Keeps the best model so far in `path`, and the run's state beside it."""
 
     def __init__(
-        self, path: str | Path, settings: dict[str, Any], limits: Limits, size: int
+        self, path: str | Path, task: Task, settings: dict[str, Any], limits: Limits
     ) -> None:
-        self.path, self.limits = Path(path), limits
+        self.path, self.task, self.limits = Path(path), task, limits
         self.fingerprint = tensors.checksum({}, json.dumps(settings))
         self.settings = settings | {"length": repr(limits) if limits.set_the_rate else None}
         self.state_path = checkpoint_path(path)
         check_writable(self.path)
         check_writable(self.state_path)
-        self._wait(size / 5e8)  # a guess at the disk, until a save has been timed
+        self._wait(task.state_bytes / 5e8)  # a guess at the disk, until a save has been timed
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def save(self, run: Run) -> None:
-        began, current = time.monotonic(), run.model.state_dict()
+        began, current = time.monotonic(), self.task.model.state_dict()
         groups = {"model": current, "optimizer": run.optimizer, "best": run.best}
         flat = {f"{group}/{name}": t for group, part in groups.items() for name, t in part.items()}
         description = {"settings": self.settings, "position": asdict(run.position)}
         tensors.write(self.state_path, "checkpoint", VERSION, flat, description)
-        run.model.metadata.pop("run", None)
-        run.model.save_with(self.path, run.best or current)
+        self.task.write(self.path, run.best or current, None)
         self._wait(time.monotonic() - began)
 
     def finish(self, run: Run) -> None:
-        run.model.metadata["run"] = {
+        record = {
             "settings": self.fingerprint,
             "limits": [str(self.limits.epochs), str(self.limits.seconds)],  # JSON has no infinity
             "history": asdict(run.position.history),
         }
-        run.model.save(self.path)
+        self.task.write(self.path, self.task.model.state_dict(), record)
         self.state_path.unlink(missing_ok=True)
 
     def restore(self, run: Run) -> None:
@@ -94,12 +92,12 @@ class Checkpoints:
                 )
         groups: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "best": {}}
         for key, tensor in flat.items():
-            group, name = key.split("/")
+            group, name = key.split("/", 1)
             groups[group][name] = tensor
-        run.model.load_state_dict(groups["model"])
+        self.task.model.load_state_dict(groups["model"])
         for name, tensor in run.optimizer.items():
             tensor.copy_(groups["optimizer"][name])
-        device = run.model.root.device
+        device = self.task.team.device
         run.best = {name: tensor.to(device, copy=True) for name, tensor in groups["best"].items()}
         position = saved["position"]
         run.position = Position(**position | {"history": History(**position["history"])})
@@ -107,8 +105,7 @@ class Checkpoints:
 
     def _restore_finished(self, run: Run) -> None:
         """Takes the result if this very run has finished; only a longer one may start over it."""
-        saved = load(self.path)
-        record = saved.metadata.get("run", {})
+        state, record = self.task.read(self.path)
         epochs, seconds = map(float, record.get("limits", (0, 0)))
         shorter = self.limits.epochs < epochs or self.limits.seconds < seconds
         if shorter or record.get("settings") != self.fingerprint:
@@ -117,7 +114,7 @@ class Checkpoints:
                 "it; start afresh without resuming to replace it"
             )
         if (epochs, seconds) == self.limits[:2]:
-            run.model.load_state_dict(saved.state_dict())
+            self.task.model.load_state_dict(state)
             run.position.history = History(**record["history"])
 
     def _wait(self, cost: float) -> None:

@@ -1,32 +1,31 @@
 """`fit`: checks its arguments, runs the loop, and settles which model is kept."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from sumwise.checks import whole_number
 from sumwise.circuit import Circuit
-from sumwise.circuit.engine import Engine
-from sumwise.circuit.initial import centre_leaves
-from sumwise.circuit.inputs import checked
 from sumwise.objectives import MaximumLikelihood, Objective
 from sumwise.training.checkpoint import Checkpoints, Position, Run
+from sumwise.training.circuits import CircuitTask
 from sumwise.training.history import History
 from sumwise.training.interrupts import deferred_interrupt
-from sumwise.training.loop import Job, generator_at
+from sumwise.training.loop import Job
+from sumwise.training.networks import USUAL_ADAM, NetworkTask, head_of
 from sumwise.training.optimizers import Optimizer, resolved
 from sumwise.training.progress import reporting
+from sumwise.training.task import Task
 from sumwise.training.team import Team
 
 DEFAULT_EPOCHS = 20
-FAR_FROM_DATA = 1.0  # nats a value: leaves this far off would take Adam too long to bring back
 
 
 def fit(
-    model: Circuit,
+    model: torch.nn.Module,
     train: Any,
     *,
     valid: Any = None,
@@ -46,6 +45,8 @@ def fit(
 ) -> History:
     """Trains `model` in place, on its device. NaN, or False in `observed`, marks a missing value.
 
+    `model` is a circuit, or a network that ends in a head, for which the data are (x, y).
+
     It stops after `epochs` (20, unless there are `minutes`), after `minutes`, on Ctrl-C, or when
     the likelihood of `valid` has not improved for `patience` epochs. With `valid`, the model ends
     at its best epoch. A `batch_size` of None takes all rows at once.
@@ -59,8 +60,11 @@ def fit(
     Inside a `torch.distributed` process group, all processes make this call with the same data and
     share each batch, unless `parallel` is False.
     """
-    if not isinstance(model, Circuit):
-        raise TypeError(f"model must be a Circuit, not {type(model).__name__}")
+    device = (
+        model.root.device
+        if isinstance(model, Circuit)
+        else next(head_of(model).parameters()).device
+    )
     if not isinstance(objective, Objective | None):
         raise TypeError(f"objective must come from sw.objectives, not {objective!r}")
     if minutes is not None and not 0 < minutes < math.inf:
@@ -71,42 +75,55 @@ def fit(
         raise ValueError("resume needs save_to, the file that the stopped run was saving to")
     if epochs is None and minutes is None:
         epochs = DEFAULT_EPOCHS
-    engine = model.engine
-    team = Team.joined(engine.device) if parallel else Team(engine.device)
-    rows = _rows(engine, train, observed, "train")
+    team = Team.joined(device) if parallel else Team(device)
+    task: Task
+    if isinstance(model, Circuit):
+        goal = objective or MaximumLikelihood()
+        task = CircuitTask(
+            model, train, observed, valid, resolved(optimizer), goal, float(prune), team
+        )
+    elif observed is not None or objective or prune:
+        raise ValueError("observed, objective and prune are for circuits; a head has its own loss")
+    else:
+        task = NetworkTask(
+            model, train, valid, USUAL_ADAM if optimizer == "adam" else resolved(optimizer), team
+        )
     job = Job(
-        engine,
-        rows,
-        None if valid is None else _rows(engine, valid, None, "valid"),
+        task,
         math.inf if epochs is None else whole_number("epochs", epochs, least=0),
         math.inf if minutes is None else 60 * minutes,
-        len(rows[0]) if batch_size is None else whole_number("batch_size", batch_size),
-        resolved(optimizer),
-        objective or MaximumLikelihood(),
+        task.rows if batch_size is None else whole_number("batch_size", batch_size),
         math.inf if patience is None else whole_number("patience", patience),
-        float(prune),
-        team,
     )
-    job.check()
-    drawn = torch.randint(2**31, ()).to(engine.device) if seed is None else None
-    if team.size > 1:
-        team.insist_on_same(job.settings(model, seed) | {"length": job.limits})
-        team.follow_leader([*engine.stacks, *([] if drawn is None else [drawn])])
+    # Random choices are drawn on the CPU, whatever torch's default device is.
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        task.check(job.batch_size)
+        return _carry_out(job, seed, save_to, resume, progress)
+
+
+def _carry_out(
+    job: Job, seed: int | None, save_to: str | Path | None, resume: bool, progress: bool | None
+) -> History:
+    task, team, model = job.task, job.task.team, job.task.model
+    settings = {"batch size": job.batch_size, "seed": seed}
+    if save_to is not None or team.size > 1:
+        settings = task.settings() | settings
+    drawn = torch.randint(2**31, ()).to(team.device) if seed is None else None
+    team.insist_on_same(settings | {"length": job.limits})
+    team.follow_leader([*model.state_dict().values(), *([] if drawn is None else [drawn])])
     start = Position(whole_number("seed", seed, 0) if drawn is None else int(drawn))
-    run, checkpoints = Run(model, start, job.optimizer.start(engine)), None
+    run, checkpoints = Run(start, task.start()), None
     if save_to is not None:
-        checkpoints = Checkpoints(save_to, job.settings(model, seed), job.limits, job.state_bytes)
+        checkpoints = Checkpoints(save_to, task, settings, job.limits)
         if resume:
             checkpoints.restore(run)
     history = run.position.history
     team.insist_on_same({"checkpoint": (history.steps, history.stopped)})
     if history.stopped:
         return history
-    if job.epochs and not history.steps:
-        centre_leaves(engine, *rows, generator_at(run.position.seed), least_gain=FAR_FROM_DATA)
 
     shown = progress if team.leads else False
-    with deferred_interrupt() as pressed, reporting(shown, engine.plan.variables) as report:
+    with deferred_interrupt() as pressed, reporting(shown, task.values_per_row) as report:
         try:
             history.stopped = job.train(run, report, checkpoints, pressed)
         except KeyboardInterrupt:  # in mid-step, which is no place to resume from
@@ -118,18 +135,11 @@ def fit(
         if run.best:
             model.load_state_dict(run.best)
         elif history.steps:
-            job.refuse_divergence()
+            task.refuse_divergence()
         if checkpoints and history.stopped != "interrupt":
             checkpoints.finish(run)
         elif checkpoints and history.steps and not pressed.is_set():
-            model.save(checkpoints.path)
-    if history.stopped != "interrupt":
+            task.write(checkpoints.path, model.state_dict(), None)
+    if history.stopped != "interrupt" or pressed.is_set():
         team.greatest(0)  # so that the file is there for every process
     return history
-
-
-def _rows(engine: Engine, x: Any, observed: Any, name: str) -> tuple[Tensor, Tensor]:
-    values, mask = checked(engine, x, observed, name)
-    if not mask.any():
-        raise ValueError(f"{name} has no rows, or no observed values")
-    return values.detach(), mask

@@ -13,3 +13,9 @@ class History:
     best_epoch: int | None = None  # counted from 1; None without validation data
     steps: int = 0
     stopped: str = ""  # "epochs", "patience", "time" or "interrupt"
+
+    def unless_interrupted(self) -> "History":
+        """Passes on a Ctrl-C, for a caller that has no use for half a model."""
+        if self.stopped == "interrupt":
+            raise KeyboardInterrupt
+        return self

@@ -11,8 +11,8 @@ from sumwise.training.history import History
 
 
 class Report:
-    def __init__(self, bar: Progress, variables: int) -> None:
-        self.bar, self.bits_per_nat = bar, 1 / variables / math.log(2)
+    def __init__(self, bar: Progress, variables: int | None) -> None:
+        self.bar, self.variables = bar, variables
         self.task = bar.add_task("starting; the first run compiles kernels", total=1.0)
 
     def step(self, epoch: int, loss: float, fraction: float) -> None:
@@ -23,12 +23,14 @@ class Report:
         line = f"epoch {len(history.train)}: loss {history.train[-1]:.2f}"
         if history.valid:
             nats = history.valid[-1]
-            line += f", valid {nats:.2f} nats ({nats * self.bits_per_nat:.4f} bpd)"
+            line += f", valid {nats:.2f}"
+            if self.variables:
+                line += f" nats ({nats / self.variables / math.log(2):.4f} bpd)"
         self.bar.console.print(f"{line}, {history.seconds[-1]:.0f} s", highlight=False)
 
 
 @contextmanager
-def reporting(shown: bool | None, variables: int) -> Iterator[Report]:
+def reporting(shown: bool | None, variables: int | None) -> Iterator[Report]:
     """With `shown` None, only where someone is watching: a terminal or a notebook."""
     console = Console(stderr=True)
     watched = console.is_terminal or console.is_jupyter

@@ -1,0 +1,1 @@
+"""Scalar distributions that torch lacks, or whose far tails it gets wrong."""
