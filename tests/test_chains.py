@@ -144,3 +144,11 @@ def test_a_hidden_markov_model_agrees_with_hmmlearn():
 def test_bad_input_names_its_cause(query, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         query(torch.zeros(2, 4, 3), torch.zeros(3, 3))
+
+
+def test_a_chain_keeps_the_scores_that_it_was_built_with():
+    transitions = torch.randn(3, 3)
+    chain = heads.LinearChain(torch.randn(2, 4, 3), transitions)
+    before = chain.entropy()
+    transitions *= 5
+    assert torch.equal(chain.entropy(), before)

@@ -1,5 +1,6 @@
 """One contract for every head."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -486,8 +487,7 @@ def test_a_scalar_head_is_a_leaf(name, tmp_path):
     masses = posterior.log_prob(torch.stack([line, line], 1)[:, None])[:, 0].exp()
     masses = masses.detach() * (line[1] - line[0])
     assert_close(masses.sum(), 1, 3e-3)
-    if name != "Categorical":
-        assert_close(posterior.mean[0, 1], masses @ line, 5e-3, 5e-3)
+    assert_close(posterior.mean[0, 1], masses @ line, 5e-3, 5e-3)
     assert torch.cat([posterior.sample(), posterior.find_mode(1, 1)]).isfinite().all()
     if name == "CDF":
         with pytest.raises(ValueError, match="subclass"):
@@ -529,3 +529,63 @@ def test_released_weights_and_leaves_open_with_their_answers():
     assert answers(modules) == pytest.approx(expected["heads"], rel=1e-4)
     model = sw.load(folder / "head-leaves-2.safetensors")
     assert model.log_prob(torch.ones(1, 5)).item() == pytest.approx(expected["leaves"], rel=1e-5)
+
+
+@every_head
+def test_no_rows_and_what_a_distribution_lacks(name):
+    head = CASES[name].make()
+    y = head(torch.zeros(2, F)).sample()
+    assert head.score(head(torch.zeros(0, F)), y[:0]).shape == (0,)
+    distribution = head(torch.zeros(2, F))
+    assert heads.energy_score(distribution, y).isfinite().all()
+    with contextlib.suppress(heads.Unable):
+        assert distribution.mean.isfinite().all()
+
+
+def test_a_tail_that_one_component_or_row_cannot_reach_leaves_gradients_finite():
+    def cdf(y, own):
+        return (-((own[..., 0] - y) / own[..., 1].exp()).exp()).exp()
+
+    parameters = torch.tensor([0.0, 0, 0, 0, 8, -5], requires_grad=True)
+    logs = sw.leaves.Mixture(sw.leaves.CDF(cdf, 2), 2).distribution(parameters).log_prob([0, -1e3])
+    assert_close(logs[0], math.log(0.5) - 1)
+    assert torch.autograd.grad(logs[0], parameters)[0].isfinite().all()
+    for head in (heads.Mixture(heads.Normal(F), 2), heads.Mixture(heads.GumbelQuantile(F), 2)):
+        head(torch.zeros(2, F)).log_prob(torch.tensor([-1e30, 0]))[1].backward()
+        assert all(p.grad.isfinite().all() for p in head.parameters())
+    weibull = sw.leaves.Direct("Weibull").distribution(torch.tensor([30.0, -3]))
+    assert weibull.log_prob(2.0) == -torch.inf
+
+
+def test_second_derivatives_pass_through_an_inversion():
+    own, at = torch.randn(2, dtype=torch.float64, requires_grad=True), torch.tensor(0.7).double()
+    quantile, cdf = (
+        sw.leaves.Quantile(logistic_quantile, 2, True),
+        sw.leaves.CDF(logistic_log_cdf, 2, True),
+    )
+    assert torch.autograd.gradgradcheck(lambda p: quantile.distribution(p).log_prob(at), own)
+    assert torch.autograd.gradgradcheck(lambda p: cdf.distribution(p).icdf(at), own)
+
+
+def test_quantiles_entropy_and_ends():
+    mixture = heads.Mixture(heads.Normal(F), 3)(torch.randn(4, F))
+    assert_close(mixture.cdf(mixture.icdf(0.8)), torch.full([4], 0.8), 1e-4)
+    exponential = sw.leaves.Quantile(lambda p, own: -own[..., 0] * (-p).log1p(), 1)
+    distribution = exponential.distribution(torch.tensor([2.0]))
+    assert_close(distribution.log_prob([0, 3]), stats.expon(scale=2).logpdf([0, 3]))
+    assert_close(distribution.entropy(), stats.expon(scale=2).entropy(), 1e-4)
+    assert heads.GumbelCDF(F)(torch.zeros(F)).icdf(1.0) == torch.inf
+
+
+def test_heads_combine():
+    h, lengths = torch.randn(2, F), [3, 1]
+    labels = heads.Independent(F, heads.Direct(4, "Bernoulli"), 3)
+    mixed = heads.Mixture(labels, 2)(h, lengths)
+    every = torch.tensor(list(itertools.product([0, 1], repeat=3)))[:, None]
+    assert_close(mixed.log_prob(every).exp().sum(0), [1, 4])  # padding is ignored
+    emission = heads.Mixture(heads.GumbelCDF(F), 2)(h)
+    model = heads.HiddenMarkov(torch.zeros(2), np.zeros((2, 2), np.float32), emission, 3, lengths)
+    assert model.log_prob(model.sample((5,))).shape == (5, 2)
+    for bad, cause in [(heads.CRF(F, 2), "one vector"), (heads.Normal(F, "crps"), "likelihood")]:
+        with pytest.raises((TypeError, ValueError), match=cause):
+            heads.Mixture(bad, 2)

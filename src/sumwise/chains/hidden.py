@@ -8,17 +8,16 @@ from torch.distributions import Distribution
 
 from sumwise.chains.linear import LinearChain, checked_lengths
 from sumwise.checks import whole_number
-from sumwise.circuit.inputs import broadcast_value, sample_sizes
+from sumwise.circuit.inputs import as_tensor, broadcast_value, sample_sizes
+from sumwise.distributions.base import Prescribed
 
 
-class HiddenMarkov(Distribution):
+class HiddenMarkov(Prescribed):
     """Over [steps, *emission's event] values. The states are summed out exactly.
 
     `initial` is [..., states] logits, `transitions` [from, to] logits, and `emission` has the batch
     shape [..., states]. Whatever lies past a row's length is ignored, and is zero in samples.
     """
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -28,9 +27,12 @@ class HiddenMarkov(Distribution):
         steps: int,
         lengths: Any = None,
     ) -> None:
+        initial, transitions = as_tensor(initial, "initial"), as_tensor(transitions, "transitions")
         self.initial, self.transitions = initial.log_softmax(-1), transitions.log_softmax(-1)
         self.emission, self.steps = emission, whole_number("steps", steps)
         batch = torch.broadcast_shapes(initial.shape, emission.batch_shape)[:-1]
+        if lengths is not None and not batch:
+            batch = as_tensor(lengths, "lengths").shape
         self.lengths = checked_lengths(lengths, batch, steps, initial.device)
         super().__init__(batch, torch.Size([steps, *emission.event_shape]), validate_args=False)
 

@@ -4,14 +4,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import constraints
 
 from sumwise.chains import cpu
 from sumwise.chains.lattice import Lattice
 from sumwise.circuit.inputs import as_tensor, broadcast_value, sample_sizes
+from sumwise.distributions.base import Prescribed
 
 
-class LinearChain(Distribution):
+class LinearChain(Prescribed):
     """p(tags) is in proportion to exp(the sum of their emissions and of their transitions).
 
     `emissions` is [rows, steps, tags], and `transitions` [from, to] or [rows, steps - 1, from, to].
@@ -22,8 +23,6 @@ class LinearChain(Distribution):
     >>> chain.log_prob(torch.tensor([[1, 1, 1]])).exp()
     tensor([0.5000])
     """
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(self, emissions: Any, transitions: Any, lengths: Any = None) -> None:
         emissions, transitions = (
@@ -43,6 +42,7 @@ class LinearChain(Distribution):
             emissions.reshape(-1, steps, tags),
             self._by_row_and_step(transitions.to(emissions.device)),
         )
+        parts = parts[0].clone(), parts[1].clone()  # an optimiser may change the originals
         kind = cpu.CpuLattice if emissions.is_cpu else Lattice
         self._lattice = kind(*parts, self.lengths.flatten().contiguous())
         if not all(part.detach().max() < torch.inf for part in parts if part.numel()):

@@ -34,10 +34,25 @@ def inverse(function: Function, target: Tensor, parameters: Tensor) -> Tensor:
         x = place.sinh()
     if not (torch.is_grad_enabled() and (target.requires_grad or parameters.requires_grad)):
         return x
-    value, slope = value_and_slope(function, x, parameters)
-    is_usable = (slope > 0) & slope.isfinite() & value.isfinite()
-    move = torch.where(is_usable, target - value, 0) / torch.where(is_usable, slope.detach(), 1)
-    return x + (move - move.detach())
+    # Newton's steps move it nowhere, but each makes more of its derivatives right.
+    for _ in range(2):
+        value, slope, is_usable = usable(function, x, parameters)
+        gap = torch.where(is_usable, target - value, 0)
+        move = (gap - gap.detach()) / torch.where(is_usable, slope, 1)
+        x = x + move
+    return x
+
+
+def usable(function: Function, x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The value, the slope, and where both are sound. No gradient comes from elsewhere."""
+    with torch.no_grad():
+        value, slope = value_and_slope(function, x, parameters)
+    is_usable = (slope > torch.finfo(slope.dtype).tiny ** 0.5) & slope.isfinite() & value.isfinite()
+    if torch.is_grad_enabled() and (x.requires_grad or parameters.requires_grad):
+        x = torch.where(is_usable, x, x.detach())
+        parameters = torch.where(is_usable[..., None], parameters, parameters.detach())
+        value, slope = value_and_slope(function, x, parameters)
+    return value, slope, is_usable
 
 
 def safe_log(x: Tensor) -> Tensor:

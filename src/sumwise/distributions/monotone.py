@@ -1,23 +1,24 @@
 """Distributions that an increasing function prescribes: a CDF, or a quantile function."""
 
+import copy
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution, constraints
+from torch.distributions import Distribution, constraints
 from torch.nn.functional import logsigmoid
 
 from sumwise.distributions import stable
-from sumwise.distributions.inversion import Function, inverse, safe_log, value_and_slope
+from sumwise.distributions.base import Prescribed
+from sumwise.distributions.inversion import Function, inverse, safe_log, usable
 
 
-class Monotone(Distribution):
+class Monotone(Prescribed):
     """`parameters` is [..., size]. It computes in float64, and answers in the parameters' type.
 
     A subclass gives `_log_prob`, `_cdf` and `_quantile`. Moments are by quadrature.
     """
 
-    arg_constraints = {}  # noqa: RUF012
     support = constraints.real
     has_rsample = True
 
@@ -25,8 +26,19 @@ class Monotone(Distribution):
         self.parameters, self.dtype = parameters.double(), parameters.dtype
         super().__init__(parameters.shape[:-1], validate_args=False)
 
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Monotone":
+        wider = copy.copy(self)
+        Monotone.__init__(wider, self.parameters.expand(*batch_shape, -1))
+        wider.dtype = self.dtype
+        return wider
+
+    def entropy(self) -> Tensor:
+        weights, values = self._nodes()
+        return -(weights * self._log_prob(values).nan_to_num(neginf=0)).sum(0).to(self.dtype)
+
     def log_prob(self, value: Any) -> Tensor:
         y = self._wide(value)
+        y = y.expand(torch.broadcast_shapes(y.shape, self.batch_shape))
         logs = self._log_prob(torch.where(y.isinf(), 0, y))
         return logs.masked_fill(y.isinf(), -torch.inf).to(self.dtype)
 
@@ -88,18 +100,20 @@ class FromCDF(Monotone):
         super().__init__(parameters)
 
     def _log_prob(self, y: Tensor) -> Tensor:
-        value, slope = value_and_slope(self.function, y, self.parameters)
+        value, slope, _ = usable(self.function, y, self.parameters)
         if not self.log:
             return safe_log(slope)
         return torch.where(value > -torch.inf, safe_log(slope) + value, -torch.inf)
 
     def _cdf(self, y: Tensor) -> Tensor:
         value = self.function(y, self.parameters)
-        return value.exp() if self.log else value
+        return (value.exp() if self.log else value).nan_to_num(0)  # as below the support
 
     def _quantile(self, logit: Tensor) -> Tensor:
         level = logsigmoid(logit) if self.log else logit.sigmoid()
-        return inverse(self.function, level, self.parameters)
+        return inverse(self.function, level, self.parameters).masked_fill(
+            logit.isposinf(), torch.inf
+        )
 
 
 class GumbelMix(FromCDF):
@@ -114,10 +128,7 @@ class GumbelMix(FromCDF):
         return stable.Mixture(logits, stable.Gumbel(locations, stable.positive(scales), False))
 
     def _log_prob(self, y: Tensor) -> Tensor:
-        mixture = self._mixture(self.parameters)
-        weights: Categorical = mixture.mixture_distribution
-        logs = mixture.component_distribution.log_prob(y[..., None]) + weights.logits
-        return logs.clamp(min=-1e300).logsumexp(-1).masked_fill(logs.amax(-1) < -1e300, -torch.inf)
+        return self._mixture(self.parameters).log_prob(y)
 
     @property
     def mean(self) -> Tensor:
@@ -144,9 +155,11 @@ class FromQuantile(Monotone):
 
     def _log_prob(self, y: Tensor) -> Tensor:
         logit = inverse(self.function, y, self.parameters)
+        # A bounded support includes its ends.
+        is_end = (self.function(logit, self.parameters) - y).abs() <= 1e-15 * y.abs() + 1e-300
         is_inside = (self.lowest < logit) & (logit < self.highest)
-        logit = torch.where(is_inside, logit, 0)
-        slope = value_and_slope(self.function, logit, self.parameters)[1]
+        logit = torch.where(is_inside, logit, logit.detach().clamp(-30, 30))
+        is_inside, slope = is_inside | is_end, usable(self.function, logit, self.parameters)[1]
         return torch.where(
             is_inside & (slope > 0), log_logistic(logit) - safe_log(slope), -torch.inf
         )

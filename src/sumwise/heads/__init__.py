@@ -1,7 +1,8 @@
 """Every standard way for a network to prescribe a distribution."""
 
 from sumwise.chains import HiddenMarkov, LinearChain
-from sumwise.heads.base import Head, Unable
+from sumwise.distributions.base import Unable
+from sumwise.heads.base import Head
 from sumwise.heads.candidates import Candidates
 from sumwise.heads.circuit import Circuit
 from sumwise.heads.crf import CRF

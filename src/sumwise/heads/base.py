@@ -1,7 +1,7 @@
 """What a head provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -12,10 +12,6 @@ from torch.distributions import Distribution
 from sumwise.checks import whole_number, whole_numbers
 
 Ability = Literal["exactly", "approximately", "no"]
-
-
-class Unable(NotImplementedError, TypeError):
-    """A distribution was asked for what its way of being prescribed cannot give."""
 
 
 class Head(nn.Module, ABC):
@@ -44,7 +40,7 @@ class Head(nn.Module, ABC):
 
     def copies(self, count: int) -> nn.Module:
         """A module that gives `count` of these distributions, along a new last batch axis."""
-        return nn.Sequential(spread_out(self.features, count, self.features), self)
+        return _Copies(spread_out(self.features, count, self.features), self)
 
     def checked(self, h: Tensor) -> Tensor:
         if not isinstance(h, Tensor) or not h.is_floating_point():
@@ -70,17 +66,19 @@ class Parametric(Head):
         return self.distribution(self.linear(self.checked(h)))
 
     def copies(self, count: int) -> nn.Module:
-        return _Copies(self, count)
+        # Not the head itself, whose own layer is not used.
+        return _Copies(
+            spread_out(self.features, count, self.linear.out_features), self.distribution
+        )
 
 
 class _Copies(nn.Module):
-    def __init__(self, head: Parametric, count: int) -> None:
+    def __init__(self, spread: nn.Module, head: Callable[..., Distribution]) -> None:
         super().__init__()
-        self.spread = spread_out(head.features, count, head.linear.out_features)
-        self.distribution = head.distribution  # and not the head, whose own layer is not used
+        self.spread, self.head = spread, head
 
-    def forward(self, h: Tensor) -> Distribution:
-        return self.distribution(self.spread(h))
+    def forward(self, h: Tensor, *extra: Any) -> Distribution:
+        return self.head(self.spread(h), *extra)
 
 
 def spread_out(features: int, count: int, size: int) -> nn.Module:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Categorical
 
 from sumwise.chains import checked_lengths
 from sumwise.checks import whole_number
+from sumwise.distributions.stable import Categorical
 from sumwise.heads.base import Head, joined, perceptron
 
 

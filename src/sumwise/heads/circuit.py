@@ -19,6 +19,7 @@ from sumwise import circuit
 from sumwise.circuit.engine import Engine, conditional, conditional_seeds, refuse_impossible
 from sumwise.circuit.inputs import broadcast_mask, broadcast_value, sample_sizes
 from sumwise.distributions import stable
+from sumwise.distributions.base import Prescribed
 from sumwise.heads.base import Head
 from sumwise.kernels.sinks import Gradient
 from sumwise.kernels.walk import UNOBSERVED, UNUSED, Choice, Evidence, Walk
@@ -61,10 +62,8 @@ class Circuit(Head):
         return Conditioned(self, parameters, self.by_root(flat), *nothing)
 
 
-class Conditioned(Distribution):
+class Conditioned(Prescribed):
     """`parameters` is [rows, inputs, units, size]. Observed entries come back untouched."""
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(
         self, head: Circuit, parameters: Tensor, root: Tensor, values: Tensor, observed: Tensor
@@ -86,6 +85,8 @@ class Conditioned(Distribution):
         """What is NaN, or False in `observed`, is summed out."""
         values, seen = self._joined(value, observed)
         batch = values.shape[: -len(self.event_shape)]
+        if not values.numel():
+            return self.root.new_zeros(batch)
         codes = self._codes(seen, self.observed.expand_as(seen))
         logs = _Walked.apply(
             self.engine, codes, self._densities(values, seen), *self.engine.stacks[:-1]
@@ -110,12 +111,11 @@ class Conditioned(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        marginals = self.marginals()
-        return torch.where(self.observed, self.values, self._moments(marginals)[0])
+        return torch.where(self.observed, self.values, self.marginals().mean)
 
     @property
     def variance(self) -> Tensor:
-        return self._moments(self.marginals())[1].masked_fill(self.observed, 0)
+        return self.marginals().variance.masked_fill(self.observed, 0)
 
     @property
     def mode(self) -> Tensor:
@@ -125,18 +125,11 @@ class Conditioned(Distribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self._filled(sample_sizes(sample_shape), greedy=False)
 
-    def _moments(self, marginals: Any) -> tuple[Tensor, Tensor]:
-        own, weights = marginals.component_distribution, marginals.mixture_distribution.probs
-        if isinstance(own, torch.distributions.Categorical):  # torch gives these no moments
-            levels = torch.arange(own.probs.shape[-1]).to(weights)
-            probs = (weights[..., None] * own.probs).sum(-2)
-            mean = probs @ levels
-            return mean, (probs * (levels - mean[..., None]).square()).sum(-1)
-        return marginals.mean, marginals.variance
-
     @torch.no_grad()
     def _filled(self, sample_shape: torch.Size, greedy: bool) -> Tensor:
         engine, count = self.engine, len(self.parameters)
+        if not count * sample_shape.numel():
+            return self.root.new_empty(self._extended_shape(sample_shape))
         rows = torch.arange(count, device=engine.device).repeat(sample_shape.numel())
         hidden = self.observed.new_ones(len(rows), engine.plan.variables)
         units = engine.back_end.choose(

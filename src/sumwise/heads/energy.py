@@ -10,7 +10,8 @@ from torch.distributions import Distribution, constraints
 
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
-from sumwise.heads.base import Head, Unable, joined, one_of, perceptron
+from sumwise.distributions.base import Prescribed, Unable
+from sumwise.heads.base import Head, joined, one_of, perceptron
 
 WIDER = 1.5  # the envelope, than the normal that fits the data
 STARTS = 32  # draws from the envelope, among which a chain's start is picked
@@ -69,10 +70,9 @@ class Energy(Head):
         return -distribution.estimate_log_prob(y, draws=128)
 
 
-class Unnormalised(Distribution):
+class Unnormalised(Prescribed):
     """Its chains run in the envelope's units, where the envelope is a standard normal."""
 
-    arg_constraints = {}  # noqa: RUF012
     support = constraints.real_vector
 
     def __init__(self, head: Energy, h: Tensor, location: Tensor, scale: Tensor) -> None:

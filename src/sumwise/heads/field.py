@@ -11,7 +11,8 @@ from torch.nn.functional import logsigmoid
 
 from sumwise.checks import whole_number, whole_numbers
 from sumwise.circuit.inputs import as_tensor, broadcast_value
-from sumwise.heads.base import Head, Unable
+from sumwise.distributions.base import Prescribed, Unable
+from sumwise.heads.base import Head
 from sumwise.objectives import Objective, Pseudolikelihood
 
 MOST_ENUMERATED = 12  # variables
@@ -69,9 +70,7 @@ class MarkovRandomField(Head):
         return -distribution.log_pseudolikelihood(y)
 
 
-class Field(Distribution):
-    arg_constraints = {}  # noqa: RUF012
-
+class Field(Prescribed):
     def __init__(
         self, biases: Tensor, couplings: Tensor, shape: Sequence[int], sweeps: int
     ) -> None:

@@ -9,6 +9,7 @@ from torch.distributions import Distribution, constraints
 from sumwise.checks import whole_number
 from sumwise.circuit.inputs import broadcast_value
 from sumwise.distributions import stable
+from sumwise.distributions.base import Prescribed
 from sumwise.distributions.monotone import imported_zuko
 from sumwise.heads.base import Head
 
@@ -34,8 +35,7 @@ class Flow(Head):
         return _Placed(self.flow(h), location, stable.positive(raw))
 
 
-class _Placed(Distribution):
-    arg_constraints = {}  # noqa: RUF012
+class _Placed(Prescribed):
     support = constraints.real_vector
     has_rsample = True
 
@@ -45,6 +45,8 @@ class _Placed(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         value = broadcast_value(value, self._extended_shape(), self.scale.device)
+        if not value.numel():
+            return self.scale.new_empty(value.shape[:-1])
         self._validate_sample(value)
         z = (value.to(self.scale) - self.location) / self.scale
         is_far = (z.abs() > FAR).any(-1, keepdim=True)

@@ -9,7 +9,8 @@ from torch.distributions import Distribution, constraints
 from torch.nn.functional import softplus
 
 from sumwise.checks import whole_number
-from sumwise.heads.base import Head, Unable, joined, one_of, perceptron
+from sumwise.distributions.base import Prescribed, Unable
+from sumwise.heads.base import Head, joined, one_of, perceptron
 from sumwise.heads.losses import energy_score
 
 # Scales on the critic's input and output, so that at one rate it learns faster than the generator.
@@ -63,8 +64,7 @@ class Generator(Head):
         return energy_score(distribution, y, draws=16)
 
 
-class Implicit(Distribution):
-    arg_constraints = {}  # noqa: RUF012
+class Implicit(Prescribed):
     support = constraints.real_vector
     has_rsample = True
 

@@ -9,7 +9,10 @@ from torch.distributions import Distribution
 from sumwise import chains, leaves
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
-from sumwise.heads.base import Head, Unable
+from sumwise.distributions.base import Unable
+from sumwise.heads.base import Head
+from sumwise.heads.candidates import Candidates
+from sumwise.heads.crf import CRF
 
 
 class _Latent(Head):
@@ -18,6 +21,14 @@ class _Latent(Head):
     def __init__(self, emission: Head, count: int) -> None:
         if not isinstance(emission, Head):
             raise TypeError(f"expected a head such as sw.heads.Normal(16), not {emission!r}")
+        if isinstance(emission, CRF | Candidates):
+            raise TypeError(
+                f"an emission takes one vector of features, unlike {type(emission).__name__}"
+            )
+        if getattr(emission, "loss_name", "likelihood") in ("crps", "pinball"):
+            raise ValueError(
+                "latent states are learned by likelihood; leave the emission's loss as it is"
+            )
         super().__init__(emission.features)
         self.assesses, self.samples = emission.assesses, emission.samples
         self.weights, self.emissions = nn.Linear(self.features, count), emission.copies(count)
@@ -41,8 +52,10 @@ class Mixture(_Latent):
         own = getattr(component, "leaf", None)
         self.leaf = own and leaves.Mixture(own, components)
 
-    def forward(self, h: Tensor) -> Distribution:
-        return stable.Mixture(self.weights(self.checked(h)), self.emissions(h))
+    def forward(self, h: Tensor, lengths: Any = None) -> Distribution:
+        """`lengths` is for components that are sequences."""
+        extra = [] if lengths is None else [torch.as_tensor(lengths)[..., None]]
+        return stable.Mixture(self.weights(self.checked(h)), self.emissions(h, *extra))
 
 
 class HMM(_Latent):

@@ -5,6 +5,7 @@ from torch import Tensor, distributions
 
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
+from sumwise.distributions.base import Prescribed
 from sumwise.heads.base import Parametric, one_of
 
 
@@ -19,28 +20,27 @@ class MultivariateNormal(Parametric):
 
     def distribution(self, parameters: Tensor) -> distributions.Distribution:
         size = self.size
+        if parameters.isnan().any():
+            raise ValueError("the features or the head's weights include NaN")
         mean, raw, extra = parameters.tensor_split([size, 2 * size], -1)
         scale = stable.positive(raw)
         if self.covariance == "diagonal":
-            return distributions.Independent(stable.Normal(mean, scale), 1)
+            return _Diagonal(stable.Normal(mean, scale), 1)
         if self.covariance == "low-rank":
             return _LowRank(mean, extra.unflatten(-1, (size, -1)), scale)
         factor = scale.diag_embed()
         factor[..., *torch.tril_indices(size, size, -1)] = extra
-        return _Full(mean, scale_tril=factor, validate_args=False)
+        return stable.guarded(distributions.MultivariateNormal)(loc=mean, scale_tril=factor)
 
 
-class _Full(distributions.MultivariateNormal):
+class _Diagonal(distributions.Independent):
     def log_prob(self, value: Tensor) -> Tensor:
-        self._validate_sample(value)
-        # An overflow in the triangular solve would be infinity minus infinity.
-        return super().log_prob(value).nan_to_num(nan=-torch.inf, neginf=-torch.inf)
+        return self.base_dist.log_prob(value).sum(-1)  # torch's own sum cannot take no rows
 
 
-class _LowRank(distributions.Distribution):
+class _LowRank(Prescribed):
     """torch's, in float64: Woodbury's identity subtracts large numbers."""
 
-    arg_constraints = {}  # noqa: RUF012
     support = distributions.constraints.real_vector
     has_rsample = True
 
@@ -53,6 +53,8 @@ class _LowRank(distributions.Distribution):
         super().__init__(mean.shape[:-1], mean.shape[-1:], validate_args=False)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        if not value.numel():
+            return value.new_empty(value.shape[:-1])
         self._validate_sample(value)
         return (
             self.wide.log_prob(value.double())

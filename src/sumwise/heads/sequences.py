@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot, pad, silu
 from sumwise.chains import checked_lengths
 from sumwise.checks import whole_number
 from sumwise.circuit.inputs import broadcast_value, sample_sizes
+from sumwise.distributions.base import Prescribed
 from sumwise.heads.base import Head, joined, perceptron
 
 MOST_ONE_HOT = 1024
@@ -28,12 +29,11 @@ class Factorised(Head):
         if leaf is None:
             raise TypeError(f"the factor must be a scalar head, not {type(factor).__name__}")
         self.factor, self.steps = factor, whole_number("steps", steps)
-        self.classes = 0
-        if (
-            factor(torch.zeros(factor.features)).support.is_discrete
-            and leaf.bounds[1] < MOST_ONE_HOT
-        ):
-            self.classes = int(leaf.bounds[1]) + 1
+        example = factor(next(factor.parameters()).new_zeros(factor.features))
+        if example.event_shape:
+            raise TypeError(f"the factor must be of one number, not of {list(example.event_shape)}")
+        is_listed = example.support.is_discrete and leaf.bounds[1] < MOST_ONE_HOT
+        self.classes = int(leaf.bounds[1]) + 1 if is_listed else 0
         self.code_size = self.classes or 2
 
     def forward(self, h: Tensor, lengths: Any = None) -> Distribution:
@@ -108,10 +108,8 @@ class Autoregressive(Factorised):
         return inputs + outputs.reshape(inputs.shape), state
 
 
-class Sequential(Distribution):
+class Sequential(Prescribed):
     """Whatever lies past a row's length is ignored, and is zero in samples."""
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(self, head: Factorised, h: Tensor, lengths: Tensor) -> None:
         self.head, self.h = head, h

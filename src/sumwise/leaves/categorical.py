@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, distributions
 
 from sumwise.checks import whole_number
+from sumwise.distributions import stable
 from sumwise.leaves.base import Leaf
 
 MAX_CATEGORIES = 2**20
@@ -33,7 +34,7 @@ class Categorical(Leaf):
         return self.categories
 
     def distribution(self, parameters: Tensor) -> distributions.Distribution:
-        return distributions.Categorical(logits=parameters, validate_args=False)
+        return stable.Categorical(parameters, validate_args=False)
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
         places = x.long()[:, None].expand(-1, parameters.shape[1], -1)
@@ -59,4 +60,4 @@ class TabulatedLeaf(Leaf):
         """[..., values], from [..., size] parameters."""
 
     def distribution(self, parameters: Tensor) -> distributions.Distribution:
-        return distributions.Categorical(logits=self.logits(parameters), validate_args=False)
+        return stable.Categorical(self.logits(parameters), validate_args=False)

@@ -18,6 +18,7 @@ ALTERNATIVES = {"logits": {"probs"}, "scale_tril": {"covariance_matrix", "precis
 STABLE: dict[type, type] = {
     distributions.Normal: stable.Normal,
     distributions.Gumbel: stable.Gumbel,
+    distributions.Categorical: stable.Categorical,
 }
 
 
@@ -44,7 +45,8 @@ class Direct(Leaf):
         is_torchs = getattr(distributions, kind.__name__, None) is kind
         object.__setattr__(self, "family", kind.__name__ if is_torchs else kind)
         object.__setattr__(self, "fixed", tuple(sorted(dict(self.fixed).items())))
-        _learned(self)
+        if not _learned(self):
+            raise ValueError(f"{kind.__name__} has no parameter left to learn")
 
     @property
     def kind(self) -> Any:
@@ -67,7 +69,7 @@ class Direct(Leaf):
             )
         for (name, constrained, _), raw in zip(learned, raws, strict=True):
             arguments[name] = constrained(raw)
-        return STABLE.get(self.kind, self.kind)(**arguments, validate_args=True)
+        return (STABLE.get(self.kind) or stable.guarded(self.kind))(**arguments, validate_args=True)
 
     @property
     def discrete(self) -> bool:  # type: ignore[override]
