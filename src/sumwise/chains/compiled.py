@@ -156,10 +156,12 @@ def viterbi(
         for step in range(1, steps):
             matrix, line = _matrix(scores, row, step - 1), best[step]
             line[:] = -np.inf
-            for tag in range(count):
-                before = best[step - 1, tag]
+            for tag in range(0, count, 2):  # two at once, to halve the stores
+                other = min(tag + 1, count - 1)
+                first, second = best[step - 1, tag], best[step - 1, other]
                 for to in range(count):
-                    score = before + matrix[tag, to]
+                    a, b = first + matrix[tag, to], second + matrix[other, to]
+                    score = a if a > b else b
                     line[to] = score if score > line[to] else line[to]
             for to in range(count):
                 line[to] += emissions[row, step, to]

@@ -107,13 +107,17 @@ class Poisson(distributions.Poisson):
 
     def __init__(self, raw: Tensor) -> None:
         self.raw = raw
-        super().__init__(softplus(raw), validate_args=True)
+        self._is_moderate = raw.numel() > 0 and raw.detach().min().item() > -20  # and so not NaN
+        super().__init__(softplus(raw), validate_args=not self._is_moderate)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Poisson":
         return Poisson(self.raw.expand(batch_shape))
 
     def log_prob(self, value: Any) -> Tensor:
         self._validate_sample(value := tensor_like(value, self.raw))
+        if self._is_moderate and value.numel() and value.detach().max().item() < 64:
+            count = value.to(self.rate)
+            return count * self.rate.log() - self.rate - (count + 1).lgamma()
         wide = _wide(value)  # the terms cancel for large counts
         count, raw = value.to(wide), self.raw.to(wide)
         bounded = raw.clamp(min=-40)  # below this, the log of the rate is `raw`
