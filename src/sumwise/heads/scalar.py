@@ -46,7 +46,9 @@ class Direct(Scalar):
 
 
 class Normal(Scalar):
-    """>>> Normal(16)(torch.zeros(5, 16)).sample().shape
+    """Predicts a mean and a deviation.
+
+    >>> Normal(16)(torch.zeros(5, 16)).sample().shape
     torch.Size([5])
     """
 
