@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -32,3 +34,21 @@ def run(capsys, tmp_path, monkeypatch):
         return err if fails else out
 
     return run
+
+
+@pytest.fixture
+def torchrun():
+    """Runs a command as two gloo processes on loopback."""
+    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d "
+    launcher += "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 -m sumwise"
+
+    def torchrun(command):
+        return subprocess.run(
+            [sys.executable, *f"{launcher} {command}".split()],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+
+    return torchrun

@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-import subprocess
 import sys
 from datetime import timedelta
 
@@ -71,17 +70,11 @@ def test_a_shared_batch_gives_the_model_of_one_process(tmp_path):
     torch.multiprocessing.spawn(member, (tmp_path,), nprocs=2)
 
 
-def test_torchrun(run):
+def test_torchrun(run, torchrun):
     command = (
         "fit digits --epochs 1 --units 8 --prune 0 --lr 0.05 --device cpu --objective uniform:3 -o"
     )
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d "
-    launcher += "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 -m sumwise"
-    printed = subprocess.check_output(
-        [sys.executable, *f"{launcher} {command} shared".split()],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        text=True,
-    )
+    printed = torchrun(f"{command} shared").stdout
     assert printed.count("Saved") == 1
     run(f"{command} alone")
     shared, alone = (

@@ -1,10 +1,7 @@
 """The study command: its statistics, its memory and its report."""
 
 import csv
-import os
 import re
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -127,16 +124,8 @@ def test_a_stopped_study_ends_as_an_unbroken_one(run, small, monkeypatch):
     assert scores("out") == scores("unbroken")
 
 
-def test_torchrun_spreads_the_runs(run, small):
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d "
-    launcher += "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 -m sumwise"
-    finished = subprocess.run(
-        [sys.executable, *f"{launcher} {STUDY} --device cpu".split()],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+def test_torchrun_spreads_the_runs(run, small, torchrun):
+    finished = torchrun(f"{STUDY} --device cpu")
     assert "[0] 2/2" in finished.stderr
     assert "[1] 2/2" in finished.stderr
     before = stamps()

@@ -1,6 +1,5 @@
 """`sumwise anomalies`."""
 
-import csv
 from pathlib import Path
 from typing import Annotated
 
@@ -40,7 +39,7 @@ def anomalies(
     from sumwise.cli.pictures import png_names
     from sumwise.data import write_image
     from sumwise.plots import surprise_picture
-    from sumwise.storage import replacing
+    from sumwise.storage.tables import write_csv
 
     if output.suffix.lower() != ".csv":
         raise ValueError(f"the output must be a .csv file, not {output}")
@@ -56,11 +55,9 @@ def anomalies(
         judge.fit(minutes, seed, device_named(device))
     scores = judge.scores()
     order = np.argsort(-scores, kind="stable")
-    with replacing(output) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(["name", "surprise", "rank"])
-        for name, score, rank in zip(judge.names, scores, np.argsort(order), strict=True):
-            table.writerow([_as_text(name), f"{score:.6g}", rank + 1])
+    ranked = zip(judge.names, scores, np.argsort(order), strict=True)
+    rows = ([_as_text(name), f"{score:.6g}", rank + 1] for name, score, rank in ranked)
+    write_csv(output, ["name", "surprise", "rank"], rows)
     if maps:
         for row, pixels, bits in judge.maps(order[:limit]):
             write_image(targets[row], surprise_picture(pixels, bits))

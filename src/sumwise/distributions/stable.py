@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 
 from sumwise.distributions.base import Unable, log_sum, tensor_like
 from sumwise.distributions.inversion import inverse
+from sumwise.kernels.weights import widest_float
 
 LEAST_POSITIVE = 1e-6
 
@@ -40,7 +41,7 @@ def guarded(family: Any) -> Any:
                 return value.new_empty(value.shape[: value.ndim - len(self.event_shape)])
             if self._validate_args:
                 self._validate_sample(value)
-            wide = _wide(value)
+            wide = widest_float(value.device)
             logs = family(**self._each(lambda t: t.to(wide)), validate_args=False).log_prob(
                 value.to(wide)
             )
@@ -53,10 +54,6 @@ def guarded(family: Any) -> Any:
 
     Guarded.__name__ = family.__name__
     return Guarded
-
-
-def _wide(value: Tensor) -> torch.dtype:
-    return torch.float32 if value.is_mps else torch.float64
 
 
 class Normal(distributions.Normal):
@@ -118,7 +115,7 @@ class Poisson(distributions.Poisson):
         if self._is_moderate and value.numel() and value.detach().max().item() < 64:
             count = value.to(self.rate)
             return count * self.rate.log() - self.rate - (count + 1).lgamma()
-        wide = _wide(value)  # the terms cancel for large counts
+        wide = widest_float(value.device)  # the terms cancel for large counts
         count, raw = value.to(wide), self.raw.to(wide)
         bounded = raw.clamp(min=-40)  # below this, the log of the rate is `raw`
         rate = softplus(bounded, threshold=40)

@@ -1,14 +1,13 @@
 """One self-contained page, and its numbers as CSV."""
 
-import csv
 import math
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from sumwise.storage import replacing
+from sumwise.storage.tables import write_csv
 from sumwise.study import figures as draw
 from sumwise.study.measures import INPAINTED_ROWS, shown_holes
 from sumwise.study.published import published
@@ -45,7 +44,7 @@ def write_report(path: Path, source: str, study: Study, runs: list[Run]) -> None
     }
 
     keys = list(next(iter(figures.values())))
-    _write_csv(
+    write_csv(
         path.with_name("runs.csv"),
         ["model", "seed", *keys, "file"],
         (
@@ -58,7 +57,7 @@ def write_report(path: Path, source: str, study: Study, runs: list[Run]) -> None
             for run in runs
         ),
     )
-    _write_csv(
+    write_csv(
         path.with_name("summary.csv"),
         ["model", "metric", "mean", "margin", "published"],
         (
@@ -67,7 +66,7 @@ def write_report(path: Path, source: str, study: Study, runs: list[Run]) -> None
             for key in keys
         ),
     )
-    _write_csv(
+    write_csv(
         path.with_name("contrasts.csv"),
         [*Contrast._fields, "verdict"],
         ([*contrast, contrast.verdict] for _, found in answers for contrast in found),
@@ -130,10 +129,3 @@ def _cell(metric: str, mean: float, margin: float, sign: str = "") -> str:
     digits = 4 if metric.startswith("nccll") or metric.endswith("bpd") else 2
     spread = "" if math.isnan(margin) else f" ± {factor * margin:.{digits}f}"
     return f"{factor * mean:{sign}.{digits}f}{spread}"
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(header)
-        table.writerows([None if cell != cell else cell for cell in row] for row in rows)
