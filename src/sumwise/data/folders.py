@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from sumwise.data.dataset import Dataset
-from sumwise.data.images import IMAGE_SUFFIXES, read_picture, size_of
+from sumwise.data.decoding import size_of
+from sumwise.data.images import IMAGE_SUFFIXES, read_picture
 from sumwise.data.named import is_named
 from sumwise.data.room import room_for
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from sumwise.checks import whole_numbers
-from sumwise.data.images import decode
+from sumwise.data.decoding import decode
 
 MASK_SHAPES = ("left", "right", "top", "bottom", "centre")
 
