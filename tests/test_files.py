@@ -84,3 +84,39 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         small_model("chain").save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_disk_without_modes_takes_a_save(path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    model = small_model("chain")
+    monkeypatch.setattr(Path, "chmod", refuse)
+    model.save(path)
+    assert torch.equal(sw.load(path).sums, model.sums)
+
+
+def test_a_locked_file_is_refused_before_training(path, monkeypatch):
+    def locked(file, *arguments, plain=Path.open, **options):
+        if file == path:
+            raise PermissionError
+        return plain(file, *arguments, **options)
+
+    model, before = small_model("chain"), path.read_bytes()
+    monkeypatch.setattr(Path, "open", locked)
+    with pytest.raises(ValueError, match="open in another program"):
+        sw.fit(model, model.sample(4), save_to=path)
+    monkeypatch.undo()
+    assert path.read_bytes() == before
+    assert torch.equal(model.sums, small_model("chain").sums)
+
+
+def test_a_tilde_is_home_for_writing_too(run, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    model = small_model("chain")
+    sw.fit(model, model.sample(4), epochs=1, save_to="~/model")
+    assert torch.equal(sw.load("~/model").sums, model.sums)
+    run("sample ~/model --output=~/drawn.npy")
+    assert [file.name for file in tmp_path.iterdir()] == ["home"]
+    assert sorted(file.name for file in (tmp_path / "home").iterdir()) == ["drawn.npy", "model"]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib import rc_context
 from PIL import Image
 
 from sumwise.plots import contact_sheet, save_curves, save_inpaintings
@@ -68,3 +69,11 @@ def test_curves_of_any_length_are_drawn(tmp_path):
     picture = np.asarray(Image.open(tmp_path / "curves.png").convert("RGB"))
     for colour in [(31, 119, 180), (255, 127, 14)]:
         assert (picture == colour).all(axis=2).any()
+
+
+def test_a_users_tight_setting_does_not_crop_the_inpaintings(tmp_path):
+    images, paths = noise(2, 8, 8), (tmp_path / "plain.png", tmp_path / "tight.png")
+    for path, box in zip(paths, (None, "tight"), strict=True):
+        with rc_context({"savefig.bbox": box}):
+            save_inpaintings(path, images, np.eye(8, dtype=bool), {"mean": images})
+    np.testing.assert_array_equal(*map(Image.open, paths))

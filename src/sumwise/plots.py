@@ -77,7 +77,7 @@ def save_inpaintings(
     for row, (label, _) in enumerate(rows):
         position = (margin - 8) / (margin + width), 1 - (row + 0.5) / len(rows)
         figure.text(*position, label, ha="right", va="center", fontsize=10)
-    figure.savefig(path, dpi=_DPI)
+    figure.savefig(path, dpi=_DPI, bbox_inches=figure.bbox_inches)  # "tight" would drop the sheet
 
 
 def tinted(images: np.ndarray, holes: np.ndarray) -> np.ndarray:

@@ -55,8 +55,9 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
 
     The tensors are mapped from the file: copy what must outlive it.
     """
-    if not Path(path).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise ValueError(f"there is no {kind} file at {path}")
+    path.open("rb").close()  # safetensors reports a lack of permission as a missing file
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -79,7 +80,7 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
 def kind_of(path: str | Path) -> str | None:
     """None for what `read` would refuse at once."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
             return (file.metadata() or {}).get("format", "").removeprefix("sumwise ")
     except (OSError, safetensors.SafetensorError):
         return None

@@ -31,7 +31,8 @@ def conduct(
     progress: bool = True,
 ) -> Path:
     """Returns the report's path. In a process group, every process calls this with one folder."""
-    study, folder, device = checked_study(study or read_study()), Path(folder), torch.device(device)
+    study, folder = checked_study(study or read_study()), Path(folder).expanduser()
+    device = torch.device(device)
     team, report = Team.joined(device), folder / "report.html"
     check_writable(report)
     whole = read_splits(str(source), study.data)
