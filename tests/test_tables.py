@@ -469,3 +469,13 @@ def test_a_number_past_a_scales_end_counts_once_in_bits_per_value(run, model):
     birds(2).assign(eggs=9).to_csv("later.csv", index=False)
     score = json.loads(run("score m.safetensors later.csv --json"))
     assert score["bpd"] == pytest.approx(score["nll"] / 7 / np.log(2))
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [" a", "b ", "(class)"]])
+def test_estimators_keep_labels_and_answer_as_for_an_array(labels):
+    x = np.random.default_rng(0).normal(size=(80, 3))
+    frame, y = pd.DataFrame(x, columns=labels), x[:, 2] > 0
+    odds = [sw.Classifier(**QUICK).fit(data, y).predict_proba(data) for data in (frame, x)]
+    np.testing.assert_allclose(*odds)
+    assert list(sw.Imputer(**QUICK).fit_transform(frame).columns) == labels
+    assert list(sw.DensityEstimator(**QUICK).fit(frame).sample(2).columns) == labels

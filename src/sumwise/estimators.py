@@ -49,7 +49,7 @@ class _TableEstimator(BaseEstimator):
         settings = self.get_params()
         seed = check_random_state(settings.pop("random_state")).randint(2**31)
         settings["kinds"] = {**(self.kinds or {}), **kinds}
-        self.model_ = tables.fit(frame, seed=int(seed), **settings)
+        self.model_, self._labels = tables.fit(frame, seed=int(seed), **settings), frame.columns
         return self
 
     def _checked(self, X: Any, reset: bool = False) -> pd.DataFrame:
@@ -88,6 +88,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, _TableEstimator):
         for place, (_, column) in enumerate(filled.items()):
             if column.dtype.kind in "iuf" and column.hasnans:  # the next step takes no NaN
                 filled.isetitem(place, column.fillna(0))
+        if isinstance(X, pd.DataFrame):
+            return filled.set_axis(X.columns, axis=1)
         return filled if hasattr(X, "columns") else filled.to_numpy()
 
 
@@ -108,7 +110,8 @@ class DensityEstimator(DensityMixin, _TableEstimator):
         rows = self.model_.sample(n_samples, seed=seed).reindex(
             columns=list(self.model_.schema.kinds)
         )
-        return rows if self.model_.schema.has_header else rows.to_numpy()
+        is_named = self.model_.schema.has_header
+        return rows.set_axis(self._labels, axis=1) if is_named else rows.to_numpy()
 
 
 class Classifier(ClassifierMixin, _TableEstimator):
@@ -126,7 +129,8 @@ class Classifier(ClassifierMixin, _TableEstimator):
             raise ValueError(
                 f"there are {len(self.classes_)} classes; the limit is {MOST_LEVEL_BINS}"
             )
-        return self._fit(_with_last_column(frame, labels), {frame.shape[1]: "category"})
+        frame = _with_last_column(frame, labels)
+        return self._fit(frame, {tables.read(frame).names[-1]: "category"})
 
     def predict_proba(self, X: Any) -> np.ndarray:
         frame = _with_last_column(self._checked(X), np.nan)
