@@ -63,6 +63,12 @@ def member(rank, folder):
     strict.leaf_parameters[0].data.fill_(-torch.inf)
     with pytest.raises(ValueError, match="row 3"):
         sw.fit(strict, torch.zeros(4, 4).index_fill(0, torch.tensor(3), 1), optimizer="em")
+    network = sw.heads.Network(torch.nn.BatchNorm1d(3), sw.heads.Normal(3))
+    distributed.broadcast(pairs := torch.randn(40, 4), 0)
+    sw.fit(network, (pairs[:, :3], pairs[:, 3]), epochs=2, batch_size=20)
+    distributed.broadcast(first := network.encoder.running_mean.clone(), 0)
+    assert first.any()
+    assert torch.equal(network.encoder.running_mean, first)
     distributed.destroy_process_group()
 
 

@@ -1,12 +1,13 @@
 """The numerical rules."""
 
+import copy
 import math
 
 import numpy as np
 import pytest
 import reference
 import torch
-from reference import EVERY, assert_close, every_row, posterior_table, small_model
+from reference import EVERY, SHARING, assert_close, every_row, posterior_table, small_model
 
 import sumwise as sw
 
@@ -240,3 +241,32 @@ def test_arrays_of_any_layout_give_the_same_answer():
     frozen.flags.writeable = False
     for same in (row[::-1], frozen, row.astype(">i2"), np.array([[2, 1, 0]])[:, ::-1]):
         assert model.log_prob(same) == model.log_prob(row)
+
+
+@pytest.mark.parametrize("sharing", SHARING)
+def test_the_size_of_a_block_changes_no_answer(monkeypatch, sharing):
+    model = small_model("quad-graph", "cp", EVERY[:4], **SHARING[sharing])
+    x = model.sample(5)
+
+    def answers():
+        trained = copy.deepcopy(model)
+        sw.fit(trained, x, epochs=1, optimizer=sw.Adam(eps=1e-3), seed=0)
+        cut, posterior = model.restricted(high=x), model.given(x, x > 0)
+        slopes = torch.autograd.grad(model.log_prob(x).sum(), list(model.leaf_parameters))
+        return cut.log_evidence, cut.mean, posterior.variance, slopes, list(trained.parameters())
+
+    whole = answers()
+    for name in ("engine.LEAF_BLOCK", "mixtures.BLOCK", "restricted.BLOCK", "restricted.WALKED"):
+        monkeypatch.setattr(f"sumwise.circuit.{name}", 1)
+    torch.testing.assert_close(answers(), whole)
+
+
+def test_a_narrow_variance_at_a_high_level_keeps_its_digits():
+    model = sw.Circuit(sw.structures.chain(2), sw.leaves.Categorical(256), 3)
+    with torch.no_grad():
+        model.leaf_parameters[0][..., 250] += torch.tensor([22.0, 25.0, 40.0])
+    x = torch.cartesian_prod(torch.arange(256), torch.tensor([250]))
+    odds = reference.log_prob(model, x).softmax(0)
+    posterior = model.given(x[:1], torch.tensor([False, True]))
+    mean = odds @ x[:, 0].double()
+    assert_close(posterior.variance[0, 0], odds @ (x[:, 0] - mean) ** 2, atol=0)

@@ -315,3 +315,26 @@ def test_a_diverged_model_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="diverged"):
         sw.fit(model, [[2]], epochs=1, optimizer=sw.Adam(1000), save_to=tmp_path / "m")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        sw.leaves.Gaussian(0.5),
+        sw.leaves.Binomial(7),
+        sw.leaves.Poisson(),
+        sw.leaves.Gamma(),
+        sw.leaves.GumbelCDF(3),
+        sw.leaves.Mixture(sw.leaves.Gaussian(), 3),
+        sw.leaves.Mixture(sw.leaves.Categorical(4), 2),
+        sw.leaves.Mixture(sw.leaves.Mixture(sw.leaves.Poisson(), 2), 3),
+    ],
+)
+def test_a_leafs_fast_formulas_are_its_distributions(leaf):
+    parameters = torch.randn(4, 3, leaf.size, dtype=torch.float64, requires_grad=True)
+    x = leaf.distribution(parameters[:, 0]).sample([5]).T.double()
+    flows = torch.randn(4, 3, 5, dtype=torch.float64)
+    logs = leaf.distribution(parameters[:, :, None]).log_prob(x[:, None])
+    torch.testing.assert_close(leaf.log_prob(parameters, x), logs)
+    (expected,) = torch.autograd.grad(logs, parameters, flows)
+    torch.testing.assert_close(leaf.slopes(parameters.detach(), x, flows), expected)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sumwise.chains.lattice import Lattice
+from sumwise.kernels.eager import eager
 
 WORK_FOR_A_THREAD = 2**22
 
@@ -28,6 +29,7 @@ class CpuLattice(Lattice):
         totals, nodes, _ = self.walk(free, torch.ones(free.shape[:2]), wants_edges=False)
         return nodes, totals[0]
 
+    @eager
     def best(self) -> tuple[Tensor, Tensor]:
         from sumwise.chains import compiled  # numba is slow to import
 
@@ -36,6 +38,7 @@ class CpuLattice(Lattice):
         self._in_threads(lambda start, stop: compiled.viterbi(start, stop, *arrays))
         return torch.from_numpy(paths), torch.from_numpy(totals)
 
+    @eager
     def walk(
         self, tags: Tensor, weights: Tensor | None = None, wants_edges: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """Values for hidden variables, from the leaves that the choosing walk reaches."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -22,13 +24,16 @@ def fill(engine: Engine, choice: Choice, peaks: bool = False) -> Tensor:
     for family, leaf in engine.families if drawn is None else engine.formula_families:
         variables, chosen = engine.index(family.variables), units[engine.index(family.regions)]
         stack = engine.stacks[family.stack]
-        modes = leaf.mode(engine.leaf_parameters(family)) if peaks else None
-        for inputs, draw in blocks(
-            (chosen != UNUSED) & choice.hidden.T[variables], 1 if peaks else leaf.size
-        ):
+        is_reached = (chosen != UNUSED) & choice.hidden.T[variables]
+        modes = None
+        if peaks and is_reached.sum() > stack.shape[0] * stack.shape[1]:  # so units are repeated
+            modes = leaf.mode(stack.to(engine.wide))
+        for inputs, draw in blocks(is_reached, leaf.size if modes is None else 1):
             unit, matrices = chosen[inputs, draw].long(), inputs * (not plan.tied)
             if modes is not None:
                 value = modes[matrices, unit]
+            elif peaks:
+                value = leaf.mode(lines(stack, matrices, unit).to(engine.wide))
             elif family.is_table:
                 value = pick(lines(stack, matrices, unit), None, plan.floor, choice)
             else:
@@ -39,6 +44,10 @@ def fill(engine: Engine, choice: Choice, peaks: bool = False) -> Tensor:
     return values.T
 
 
-def draws_at_once(engine: Engine) -> int:
-    plan = engine.plan
-    return max(1, 2**23 // (plan.regions + len(plan.input_variable) + len(plan.sum_stack) // 8))
+def draws_in_blocks(engine: Engine, copies: int, rows: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The copy and the row of each draw, as many at a time as a choosing walk should take."""
+    plan, total = engine.plan, copies * rows
+    size = max(1, 2**23 // (plan.regions + len(plan.input_variable) + len(plan.sum_stack) // 8))
+    for start in range(0, total, size):
+        draws = torch.arange(start, min(start + size, total), device=engine.device)
+        yield draws // rows, draws % rows

@@ -1,5 +1,6 @@
 """Joins a circuit's leaves to a back end."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from sumwise.kernels import back_end, pruning_back_end
 from sumwise.kernels.plan import ROOT, Family, Indices, Plan
 from sumwise.kernels.walk import UNOBSERVED, Evidence, Pass, Walk
-from sumwise.kernels.weights import normalised, refuse_nan, widest_float
+from sumwise.kernels.weights import normalised, refuse_nan, widest_float, zeros
 from sumwise.leaves import Categorical, Leaf, NaturalLeaf, TabulatedLeaf
 
 QUERY_BYTES = 2**30
@@ -95,6 +96,15 @@ class Engine:
         floored = family.is_table and self.plan.floor
         return normalised(parameters, self.plan.floor).log_() if floored else parameters
 
+    def probabilities(self, family: Family, places: Tensor | slice = slice(None)) -> Tensor:
+        """[matrices, units, values], wide, of a family whose values can be listed."""
+        if family.is_table and self.plan.floor:  # which the model's own float can hold
+            logits = self.stacks[family.stack].detach()[places]
+            return normalised(logits, self.plan.floor).to(self.wide)
+        leaf, parameters = dict(self.families)[family], self.leaf_parameters(family, places)
+        values = torch.arange(int(leaf.bounds[1]) + 1).to(parameters)
+        return leaf.log_prob(parameters, values.expand(len(parameters), -1)).exp_()
+
     def for_each_input(self, family: Family) -> Tensor:
         """A family's stack, with tied parameters repeated."""
         return self.stacks[family.stack].expand(len(family.variables), -1, -1)
@@ -161,11 +171,18 @@ def by_inputs(
     work: Callable[..., Tensor], leaf: Leaf, parameters: Tensor, x: Tensor, *more: Tensor
 ) -> Tensor:
     """On a CPU, a few inputs at a time, so that a leaf's arithmetic stays in the cache."""
-    size = max(1, LEAF_BLOCK // max(parameters.shape[1] * x.shape[1], 1))
-    if not x.is_cpu or size >= len(x) or isinstance(leaf, NaturalLeaf):  # which is one product
+    room = LEAF_BLOCK * (8 if isinstance(leaf, NaturalLeaf) else 1)  # which takes one pass
+    size = max(1, room // max(parameters.shape[1] * x.shape[1], 1))
+    if not x.is_cpu or size >= len(x):
         return work(leaf, parameters, x, *more)
     blocks = zip(*(tensor.split(size) for tensor in (parameters, x, *more)), strict=True)
-    return torch.cat([work(leaf, *block) for block in blocks])
+    parts = (work(leaf, *block) for block in blocks)
+    if (first := next(parts)).requires_grad:
+        return torch.cat([first, *parts])
+    result = zeros((len(x), *first.shape[1:]), first.dtype, first.device)
+    for place, part in zip(result.split(size), itertools.chain([first], parts), strict=True):
+        place.copy_(part)
+    return result
 
 
 def conditional(log_values: Tensor, rows: slice) -> Tensor:

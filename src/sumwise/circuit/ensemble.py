@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumwise.circuit.model import Circuit
+from sumwise.circuit.model import Circuit, blank
 from sumwise.kernels.weights import normalised
 from sumwise.structures import RegionGraph
 
@@ -52,9 +52,8 @@ def ensemble(members: Sequence[Circuit], weights: Any = None) -> Circuit:
 
 
 def _like(member: Circuit, graph: RegionGraph, units: int) -> Circuit:
-    with torch.device("meta"):  # which leaves the random generator alone
-        model = Circuit(graph, member.leaves, units, member.layer, exact_zeros=member.exact_zeros)
-    return model.to_empty(device=member.root.device).to(member.root.dtype)
+    options = {"exact_zeros": member.exact_zeros}
+    return blank(member.root, graph, member.leaves, units, member.layer, **options)
 
 
 def _joined(graphs: list[RegionGraph]) -> tuple[RegionGraph, list[np.ndarray]]:

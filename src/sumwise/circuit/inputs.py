@@ -10,6 +10,7 @@ from torch import Tensor
 from sumwise.checks import whole_number
 from sumwise.circuit.engine import Engine
 from sumwise.data import Dataset
+from sumwise.kernels.weights import widest_float
 
 
 def as_tensor(x: Any, name: str) -> Tensor:
@@ -31,7 +32,7 @@ def as_tensor(x: Any, name: str) -> Tensor:
 
 def broadcast_value(value: Any, shape: torch.Size, device: torch.device) -> Tensor:
     """A distribution's argument, expanded to [..., *shape]."""
-    value = as_tensor(value, "value").to(device)
+    value = _moved(as_tensor(value, "value"), device)
     try:
         return value.expand(torch.broadcast_shapes(value.shape, shape))
     except RuntimeError:
@@ -51,11 +52,7 @@ def checked(engine: Engine, x: Any, observed: Any = None, name: str = "x") -> tu
     if values.shape[1:] != engine.shape:
         wanted = ", ".join(map(str, ("rows", *engine.shape)))
         raise ValueError(f"{name} has shape {list(values.shape)}, but the model takes [{wanted}]")
-    if values.dtype == torch.bool:
-        values = values.to(torch.uint8)
-    elif values.dtype == torch.float64:
-        values = values.to(engine.wide)
-    values = values.to(engine.device)
+    values = _moved(values.to(torch.uint8) if values.dtype == torch.bool else values, engine.device)
     mask = broadcast_mask(observed, values)
     step = max(1, 2**24 // engine.plan.variables)
     if values.is_floating_point() and (
@@ -81,12 +78,20 @@ def broadcast_mask(observed: Any, values: Tensor) -> Tensor:
         ) from None
 
 
+def _moved(values: Tensor, device: torch.device) -> Tensor:
+    return (values.to(widest_float(device)) if values.dtype == torch.float64 else values).to(device)
+
+
 def _check_support(engine: Engine, values: Tensor, observed: Tensor, name: str) -> None:
     if not len(values):
         return
     if not values.is_floating_point():
-        least, most = map(int, values.aminmax())
-        if all(leaf.bounds[0] <= least and most <= leaf.bounds[1] for leaf in engine.leaves):
+        least = max(leaf.bounds[0] for leaf in engine.leaves)
+        most = min(leaf.bounds[1] for leaf in engine.leaves)
+        kind = torch.iinfo(values.dtype)
+        if least <= kind.min and kind.max <= most:  # so data on disk need not be read
+            return
+        if all(least <= int(end) <= most for end in values.aminmax()):
             return
     step = max(1, 2**20 // engine.plan.variables)
     for family, leaf in engine.families:

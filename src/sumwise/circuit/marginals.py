@@ -5,21 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from sumwise.checks import fits_in_memory
 from sumwise.circuit.engine import Engine
 from sumwise.circuit.inputs import broadcast_value, sample_sizes
 from sumwise.circuit.mixtures import Mixtures, listed_width, mixtures
+from sumwise.distributions.base import Prescribed
 
 
-class Marginals(Distribution):
+class Marginals(Prescribed):
     """A scalar distribution for each row and variable: its batch shape is [rows, *shape].
 
     An observed variable has all its mass on its value.
     """
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(
         self, engine: Engine, values: Tensor, observed: Tensor, flows: dict[int, Tensor]

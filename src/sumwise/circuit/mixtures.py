@@ -1,11 +1,12 @@
 """Each variable's posterior is a mixture of its leaf units, weighted by their flows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from sumwise.circuit.engine import Engine
 from sumwise.kernels.plan import Family
@@ -46,8 +47,8 @@ class Mixtures:
     def sample(self) -> Tensor:
         odds = self.weights.mT
         components = torch.multinomial(odds.flatten(0, 1), 1).view(*odds.shape[:2], 1)
-        chosen = self.parameters.take_along_dim(components, 1)
-        return self.leaf.distribution(chosen).sample().to(odds.dtype).clamp(*self.leaf.bounds)
+        drawn = self._distribution(self.parameters.take_along_dim(components, 1)).sample()
+        return drawn.to(odds.dtype).clamp(*self.leaf.bounds)
 
     def mode(self) -> Tensor:
         """Exact where the values can be listed; else the best unit's mode, climbed to its peak."""
@@ -70,7 +71,40 @@ class Mixtures:
         """From flows with `x` observed, each variable's mixture given all the others."""
         logs = self.weights.log() - self.leaf.log_prob(self.parameters, x)
         weights = logs.nan_to_num(nan=-torch.inf).softmax(1)
-        return Mixtures(self.leaf, self.variables, self.parameters, weights)
+        return replace(self, weights=weights)
+
+    def _distribution(self, parameters: Tensor) -> Distribution:
+        return self.leaf.distribution(parameters)
+
+
+@dataclass(frozen=True)
+class TableMixtures(Mixtures):
+    """`parameters` are the probabilities themselves. With a floor, they need no logarithms."""
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        values = torch.arange(self.leaf.size).to(self.weights)
+        by_unit = self.parameters @ torch.stack([torch.ones_like(values), values, values**2], 1)
+        mass, total, square = (by_unit.mT @ self.weights).unbind(1)
+        return total / mass, (square / mass - (total / mass) ** 2).clamp_(min=0)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        inside = self.leaf.contains(x)
+        return (self._of(self.leaf.filled(x, inside)).mul_(self.weights).sum(1) * inside).log_()
+
+    def table(self) -> Tensor:
+        return self.weights.mT @ self.parameters
+
+    def without_own_value(self, x: Tensor) -> Mixtures:
+        weights = self.weights / self._of(x)
+        return replace(self, weights=weights.div_(weights.sum(1, keepdim=True)))
+
+    def _of(self, x: Tensor) -> Tensor:
+        """[variables, components, rows]."""
+        places = x.long()[:, None].expand_as(self.weights)
+        return self.parameters.expand(len(x), -1, -1).gather(2, places)
+
+    def _distribution(self, parameters: Tensor) -> Distribution:
+        return self.leaf.distribution(parameters.log())
 
 
 def is_listed(leaf: Leaf) -> bool:
@@ -91,8 +125,11 @@ def mixtures(engine: Engine, flows: dict[int, Tensor], wanted: Tensor) -> Iterat
     for family, leaf in engine.families:
         flow = flows[family.stack]
         _, units, rows = flow.shape
+        is_plain = family.is_table and engine.plan.floor and leaf.size <= MOST_LISTED_VALUES
+        kind = TableMixtures if is_plain else Mixtures
+        read = engine.probabilities if is_plain else engine.leaf_parameters
         for variables, inputs in _by_input_count(family, is_wanted):
-            shared = engine.leaf_parameters(family) if engine.plan.tied else None
+            shared = read(family) if engine.plan.tied else None
             own = 0 if shared is not None and family.is_table else leaf.size + units
             cost = inputs.shape[1] * units * (rows + own) + rows * leaf.size
             size = max(1, BLOCK // cost)
@@ -100,10 +137,10 @@ def mixtures(engine: Engine, flows: dict[int, Tensor], wanted: Tensor) -> Iterat
                 block = engine.index(inputs[start : start + size])
                 weights = flow[block].flatten(1, 2).to(engine.wide)
                 if shared is None:
-                    parameters = engine.leaf_parameters(family, block).flatten(1, 2)
+                    parameters = read(family, block).flatten(1, 2)
                 else:
                     parameters = shared.repeat(len(block) if own else 1, inputs.shape[1], 1)
-                yield Mixtures(
+                yield kind(
                     leaf,
                     engine.index(variables[start : start + size]),
                     parameters,

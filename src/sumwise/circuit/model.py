@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sumwise.checks import fits_in_memory, whole_number, whole_numbers
-from sumwise.circuit.choose import draws_at_once, fill
+from sumwise.circuit.choose import draws_in_blocks, fill
 from sumwise.circuit.engine import Engine
 from sumwise.circuit.initial import centre_leaves, standard_normal
 from sumwise.circuit.inputs import checked
@@ -101,9 +101,9 @@ class Circuit(nn.Module):
         self.mixing = nn.ParameterList(stacks[plan.first_mixing : plan.first_offsets])
         offsets = stacks[plan.first_offsets : len(plan.shapes)]
         self.offsets = nn.ParameterList(stack.zero_() for stack in offsets)
-        self.leaf_parameters = nn.ParameterList(
-            leaf.initial(noise) for leaf, noise in zip(numbers, noises, strict=True)
-        )
+        if device.type != "meta":  # where arithmetic would import much of torch, for nothing
+            noises = [leaf.initial(noise) for leaf, noise in zip(numbers, noises, strict=True)]
+        self.leaf_parameters = nn.ParameterList(noises)
 
     @property
     def event_shape(self) -> torch.Size:
@@ -152,9 +152,9 @@ class Circuit(nn.Module):
         dtype, variables = value_dtype(engine), self.structure.variables
         fits_in_memory(f"{n:,} samples", n * variables * dtype.itemsize, "draw fewer at a time")
         result = torch.empty(n, variables, dtype=dtype, device=engine.device)
-        for block in result.split(draws_at_once(engine)):
-            rows = torch.arange(len(block), device=engine.device)
-            block.copy_(fill(engine, Choice(torch.ones_like(block, dtype=torch.bool), None, rows)))
+        for _, rows in draws_in_blocks(engine, 1, n):
+            hidden = rows.new_ones(len(rows), variables, dtype=torch.bool)
+            result[rows] = fill(engine, Choice(hidden, None, rows)).to(dtype)
         return result.view(n, *self.event_shape)
 
     def centre_on(self, x: Any, observed: Any = None) -> "Circuit":
@@ -200,6 +200,15 @@ def load(path: str | Path, device: str | torch.device = "cpu") -> Circuit:
         model = rebuilt(saved, state)
         model.metadata = dict(saved["metadata"])
     return model.to(device)
+
+
+def blank(like: Tensor, *arguments: Any, **options: Any) -> Circuit:
+    """A circuit of zeros, of this dtype and device. It leaves the random generator alone."""
+    with torch.device("meta"):
+        model = Circuit(*arguments, **options)
+    zeros = {name: like.new_zeros(stack.shape) for name, stack in model.state_dict().items()}
+    model.load_state_dict(zeros, assign=True)
+    return model
 
 
 def rebuilt(description: dict[str, Any], state: dict[str, Tensor]) -> Circuit:

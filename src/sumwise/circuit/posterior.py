@@ -6,26 +6,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from sumwise.checks import fits_in_memory, whole_number
 from sumwise.circuit import mode
-from sumwise.circuit.choose import draws_at_once, fill
+from sumwise.circuit.choose import draws_in_blocks, fill
 from sumwise.circuit.engine import Engine, refuse_impossible
 from sumwise.circuit.inputs import broadcast_value, checked, sample_sizes
 from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.marginals import Marginals
+from sumwise.distributions.base import Prescribed
 from sumwise.kernels.walk import Choice, Walk
 
 
-class Posterior(Distribution):
+class Posterior(Prescribed):
     """The distribution of each row's hidden part given its observed part.
 
     Its batch shape is [rows], and its events are whole rows: observed entries come back
     untouched. It reads the model's parameters when asked, so make a new one after training.
     """
-
-    arg_constraints = {}  # noqa: RUF012
 
     def __init__(self, engine: Engine, values: Tensor, observed: Tensor) -> None:
         dtype = torch.promote_types(values.dtype, value_dtype(engine))
@@ -64,10 +62,7 @@ class Posterior(Distribution):
         result = self._values.repeat(count, 1, 1)
         for rows, walk in self._walks(keep=True):
             hidden = ~self._observed[rows]
-            total, step = count * len(hidden), draws_at_once(self._engine)
-            for start in range(0, total, step):
-                draws = torch.arange(start, min(start + step, total), device=hidden.device)
-                copy, row = draws // len(hidden), draws % len(hidden)
+            for copy, row in draws_in_blocks(self._engine, count, len(hidden)):
                 filled = fill(self._engine, Choice(hidden[row], walk, row)).to(result.dtype)
                 result[copy, rows.start + row] = torch.where(
                     hidden[row], filled, self._values[rows][row]

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 
 from sumwise.checks import fits_in_memory
-from sumwise.circuit.choose import draws_at_once
+from sumwise.circuit.choose import draws_in_blocks
 from sumwise.circuit.engine import Engine, refuse_impossible
 from sumwise.circuit.inputs import as_tensor, broadcast_value, sample_sizes
-from sumwise.circuit.mixtures import is_listed, listed_width
+from sumwise.circuit.mixtures import BLOCK, is_listed, listed_width
 from sumwise.circuit.posterior import value_dtype
 from sumwise.distributions.base import Prescribed
 from sumwise.kernels.plan import Family
 from sumwise.kernels.portable.choose import blocks
 from sumwise.kernels.walk import UNOBSERVED, UNUSED, Choice, Evidence, Walk
-from sumwise.kernels.weights import LOG_ZERO, RULED_OUT, normalised, refuse_nan
+from sumwise.kernels.weights import RULED_OUT, log_zero, refuse_nan, zeros
 from sumwise.leaves import Leaf, intervals
 
-BLOCK = 2**24  # elements
+WALKED = 2**24  # values of leaf units
 
 
 class Restricted(Prescribed):
@@ -66,9 +66,9 @@ class Restricted(Prescribed):
         width = listed_width(self._engine)
         fits_in_memory("the probabilities", self._low.nbytes * width, "ask about fewer rows")
         result = self._low.new_zeros(*self._low.shape, width)
-        for rows, family, _, flows in self._flows():
-            table = self._table(family, rows, flows)
-            result[rows, :, : table.shape[2]].index_add_(1, self._variables(family), table)
+        for rows, family, leaf, flows in self._flows():
+            for variables, table in self._posteriors(family, leaf, rows, flows):
+                result[rows, :, : table.shape[2]].index_add_(1, variables, table)
         result /= result.sum(2, keepdim=True)
         return result.view(*self._extended_shape(), width)
 
@@ -78,8 +78,8 @@ class Restricted(Prescribed):
         result = torch.zeros_like(self._low)
         for rows, family, leaf, flows in self._flows():
             if is_listed(leaf):
-                table = self._table(family, rows, flows)
-                means = table @ torch.arange(table.shape[2]).to(table)
+                tables = (table for _, table in self._posteriors(family, leaf, rows, flows))
+                means = torch.cat([t @ torch.arange(t.shape[2]).to(t) for t in tables], 1)
             else:
                 each = intervals.mean(leaf, *self._bounded(family, rows))
                 means = torch.where(flows > 0, flows * each, 0).sum(1).T
@@ -94,14 +94,11 @@ class Restricted(Prescribed):
         fits_in_memory(f"{count:,} samples of each row", count * self._low.nbytes, "draw fewer")
         result = self._low.new_empty(count, *self._low.shape)
         for rows, walk in self._possible_walks():
-            size, step = rows.stop - rows.start, draws_at_once(engine)
-            for start in range(0, count * size, step):
-                draws = torch.arange(start, min(start + step, count * size), device=engine.device)
-                hidden = draws.new_ones(len(draws), engine.plan.variables, dtype=torch.bool)
-                choice = Choice(hidden, walk, draws % size, generator=generator)
+            for copies, own in draws_in_blocks(engine, count, rows.stop - rows.start):
+                hidden = own.new_ones(len(own), engine.plan.variables, dtype=torch.bool)
+                choice = Choice(hidden, walk, own, generator=generator)
                 units = engine.back_end.choose(self._plan, engine.stacks, choice)
-                own = rows.start + choice.rows
-                result[draws // size, own] = self._drawn(units, own, generator)
+                result[copies, rows.start + own] = self._drawn(units, rows.start + own, generator)
         return result.view(self._extended_shape(sample_shape)).to(value_dtype(engine))
 
     def _drawn(self, units: Tensor, rows: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -125,25 +122,14 @@ class Restricted(Prescribed):
     @cached_property
     def _tables(self) -> dict[Family, Tensor]:
         """[inputs, units, values] probabilities, for each family whose values can be listed."""
-        engine, result = self._engine, {}
-        for family, leaf in engine.families:
-            if family.is_table:
-                table = normalised(
-                    engine.stacks[family.stack].detach().to(engine.wide), engine.plan.floor
-                )
-            elif is_listed(leaf):
-                parameters = engine.leaf_parameters(family)
-                values = torch.arange(int(leaf.bounds[1]) + 1).to(parameters)
-                table = leaf.log_prob(parameters, values.expand(len(parameters), -1)).exp()
-            else:
-                continue
-            result[family] = table.expand(len(family.variables), -1, -1)
-        return result
+        return {
+            family: self._engine.probabilities(family).expand(len(family.variables), -1, -1)
+            for family, leaf in self._engine.families
+            if is_listed(leaf)
+        }
 
     def _chunks(self) -> Iterator[slice]:
-        plan = self._plan
-        widest = max(int(leaf.bounds[1]) if is_listed(leaf) else 0 for leaf in self._engine.leaves)
-        size = max(1, BLOCK // (len(plan.input_variable) * (plan.units + widest)))
+        size = max(1, WALKED // (len(self._plan.input_variable) * self._plan.units))
         return (slice(at, min(at + size, len(self._low))) for at in range(0, len(self._low), size))
 
     @torch.no_grad()
@@ -151,12 +137,13 @@ class Restricted(Prescribed):
         engine, logs = self._engine, {}
         for family, leaf in engine.families:
             if is_listed(leaf):
-                table = self._tables[family]
-                allowed = self._allowed((rows, self._variables(family)), table.shape[2])
-                own = (table @ allowed.permute(1, 2, 0)).log_()
+                shape = len(family.variables), self._plan.leaf_units, rows.stop - rows.start
+                own = zeros(shape, engine.wide, engine.device)
+                for inputs, table, allowed in self._listed(family, leaf, rows):
+                    torch.log(table @ allowed.mT, out=own[inputs])
             else:
                 own = intervals.log_mass(leaf, *self._bounded(family, rows))
-            logs[family.stack] = own.clamp(min=max(LOG_ZERO, torch.finfo(own.dtype).min))
+            logs[family.stack] = own.clamp_(min=log_zero(own.dtype))
         is_free = (self._low[rows] == -math.inf) & (self._high[rows] == math.inf)
         if self._weights is not None:
             is_free &= (self._weights[rows] == 1).all(2)
@@ -178,12 +165,26 @@ class Restricted(Prescribed):
             for family, leaf in self._engine.families:
                 yield rows, family, leaf, flows[family.stack].to(self._low)
 
-    def _table(self, family: Family, rows: slice, flows: Tensor) -> Tensor:
-        """[rows, inputs, values]: the probability that each input is used, and gives each value."""
-        table = self._tables[family]
-        allowed = self._allowed((rows, self._variables(family)), table.shape[2])
-        shares = torch.where(flows > 0, flows / (table @ allowed.permute(1, 2, 0)), 0)
-        return (shares.mT @ table).transpose(0, 1) * allowed
+    def _listed(
+        self, family: Family, leaf: Leaf, rows: slice
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Some inputs, their units' probabilities of each value, and each row's weights for it."""
+        engine, width = self._engine, int(leaf.bounds[1]) + 1
+        shared = engine.probabilities(family) if engine.plan.tied else None
+        size = max(1, BLOCK // (width * (engine.plan.leaf_units + rows.stop - rows.start)))
+        for start in range(0, len(family.variables), size):
+            inputs = slice(start, start + size)
+            allowed = self._allowed((rows, engine.index(family.variables[inputs])), width)
+            table = engine.probabilities(family, inputs) if shared is None else shared
+            yield inputs, table, allowed.transpose(0, 1)
+
+    def _posteriors(
+        self, family: Family, leaf: Leaf, rows: slice, flows: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Variables, and [rows, inputs, values]: how likely each input is to give each value."""
+        for inputs, table, allowed in self._listed(family, leaf, rows):
+            shares = torch.where(flows[inputs] > 0, flows[inputs] / (table @ allowed.mT), 0)
+            yield self._variables(family)[inputs], (shares.mT @ table * allowed).transpose(0, 1)
 
     def _allowed(self, at: tuple[Any, Tensor], width: int) -> Tensor:
         values = torch.arange(width).to(self._low)

@@ -1,4 +1,4 @@
-"""What the heads' distributions share."""
+"""What our distributions share."""
 
 from typing import Any, NoReturn
 
@@ -41,7 +41,7 @@ class Prescribed(Distribution):
         self._lacks("differentiable sample", "use sample")
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Distribution:
-        self._lacks("expanded form", "expand the features that it was made from")
+        self._lacks("expanded form", "expand what it was made from")
 
     def _validate_sample(self, value: Tensor) -> None:
         if value.numel():  # torch cannot check no rows

@@ -38,7 +38,6 @@ class Monotone(Prescribed):
 
     def log_prob(self, value: Any) -> Tensor:
         y = self._wide(value)
-        y = y.expand(torch.broadcast_shapes(y.shape, self.batch_shape))
         logs = self._log_prob(torch.where(y.isinf(), 0, y))
         return logs.masked_fill(y.isinf(), -torch.inf).to(self.dtype)
 
@@ -79,7 +78,7 @@ class Monotone(Prescribed):
         wide = torch.as_tensor(value, dtype=torch.float64, device=self.parameters.device)
         if wide.isnan().any():
             raise ValueError("the value includes NaN, which has no probability")
-        return wide
+        return wide.expand(torch.broadcast_shapes(wide.shape, self.batch_shape))
 
     def _log_prob(self, y: Tensor) -> Tensor:
         raise NotImplementedError

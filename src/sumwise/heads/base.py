@@ -52,12 +52,24 @@ class Head(nn.Module, ABC):
         return h
 
 
+class Output(nn.Linear):
+    """A layer that gives a distribution's parameters. Under autocast it keeps its own precision,
+    since targets are rounded to theirs.
+    """
+
+    def forward(self, h: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled(h.device.type):
+            return super().forward(h)
+        with torch.autocast(h.device.type, enabled=False):
+            return super().forward(h.to(self.weight.dtype))
+
+
 class Parametric(Head):
     """One linear layer gives all of the distribution's parameters."""
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__(features)
-        self.linear = nn.Linear(features, size)
+        self.linear = Output(features, size)
 
     @abstractmethod
     def distribution(self, parameters: Tensor) -> Distribution: ...
@@ -83,7 +95,7 @@ class _Copies(nn.Module):
 
 def spread_out(features: int, count: int, size: int) -> nn.Module:
     """To [..., count, size]. The copies start apart, since equal ones would stay equal."""
-    linear = nn.Linear(features, whole_number("the number of copies", count) * size)
+    linear = Output(features, whole_number("the number of copies", count) * size)
     nn.init.normal_(linear.bias)
     return nn.Sequential(linear, nn.Unflatten(-1, (count, size)))
 

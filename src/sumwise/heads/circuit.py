@@ -9,21 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.distributions import Distribution
 
 from sumwise import circuit
 from sumwise.circuit.engine import Engine, conditional, conditional_seeds, refuse_impossible
 from sumwise.circuit.inputs import broadcast_mask, broadcast_value, sample_sizes
+from sumwise.circuit.likelihood import first_derivatives_only
 from sumwise.distributions import stable
 from sumwise.distributions.base import Prescribed
-from sumwise.heads.base import Head
+from sumwise.heads.base import Head, Output
 from sumwise.kernels.sinks import Gradient
 from sumwise.kernels.walk import UNOBSERVED, UNUSED, Choice, Evidence, Walk
-from sumwise.kernels.weights import LOG_ZERO, refuse_nan
+from sumwise.kernels.weights import log_zero, refuse_nan
 from sumwise.leaves import Leaf
 from sumwise.structures import RegionGraph
 
@@ -49,8 +48,8 @@ class Circuit(Head):
             raise TypeError(f"leaf must be one family or scalar head, not {leaf!r}")
         graph = _with_one_more_variable(structure)
         self.circuit = circuit.Circuit(graph, _Handed(self.family), units, layer, **sharing)
-        self.by_variable = nn.Linear(features, structure.variables * self.family.size)
-        self.by_root = nn.Linear(features, self.circuit.engine.plan.leaf_units)
+        self.by_variable = Output(features, structure.variables * self.family.size)
+        self.by_root = Output(features, self.circuit.engine.plan.leaf_units)
 
     def forward(self, h: Tensor) -> "Conditioned":
         engine, flat = self.circuit.engine, self.checked(h).reshape(-1, self.features)
@@ -58,7 +57,7 @@ class Circuit(Head):
         shifts = self.by_variable(flat).unflatten(1, (-1, 1, self.family.size))
         parameters = engine.for_each_input(family)[:-1] + shifts[:, family.variables[:-1]]
         shape = h.shape[:-1] + self.shape
-        nothing = h.new_zeros(shape), h.new_zeros(shape, dtype=torch.bool)
+        nothing = shifts.new_zeros(shape), h.new_zeros(shape, dtype=torch.bool)
         return Conditioned(self, parameters, self.by_root(flat), *nothing)
 
 
@@ -97,12 +96,9 @@ class Conditioned(Prescribed):
     def marginals(self) -> Distribution:
         """Each variable's own posterior, a mixture of its leaves. It is for the unobserved."""
         flows = self.engine.input_flows(self._walk())[self.family.stack][:-1].permute(2, 0, 1)
-        counts = np.bincount(self.family.variables[:-1])
-        places = np.arange(counts.max())
-        inputs = self.engine.index(
-            (counts.cumsum() - counts)[:, None] + np.minimum(places, counts[:, None] - 1)
-        )
-        weights = flows[:, inputs] * flows.new_tensor(places < counts[:, None])[..., None]
+        inputs = self.engine.index(self.family.inputs_by_variable()[:-1])
+        is_real, inputs = inputs >= 0, inputs.maximum(inputs[:, :1])
+        weights = flows[:, inputs] * is_real[..., None]
         shape = (*self.values.shape, weights[0, 0].numel())
         parameters = self.parameters[:, inputs].reshape(*shape, -1)
         return stable.Mixture(
@@ -173,7 +169,8 @@ class Conditioned(Prescribed):
         ]
         logs = leaf.distribution(self.parameters).log_prob(x)
         logs = torch.cat([logs, self.root[:, None].expand(len(x), -1, -1, -1)], 2)
-        return logs.flatten(0, 1).permute(1, 2, 0).to(self.engine.wide).clamp(min=LOG_ZERO)
+        wide = self.engine.wide
+        return logs.flatten(0, 1).permute(1, 2, 0).to(wide).clamp(min=log_zero(wide))
 
     def _walk(self) -> Walk:
         densities = self._densities(self.values, self.observed)
@@ -201,7 +198,7 @@ class _Walked(torch.autograd.Function):
         return conditional(ctx.walk.log_values, slice(0, codes.shape[2]))
 
     @staticmethod
-    @once_differentiable
+    @first_derivatives_only
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         codes, densities, *stacks = ctx.saved_tensors
         walk = ctx.walk if ctx.walk.intact else _upward(ctx.engine, codes, densities)

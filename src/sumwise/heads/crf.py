@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sumwise.chains import LinearChain, checked_lengths
 from sumwise.checks import whole_number
 from sumwise.circuit.inputs import as_tensor
-from sumwise.heads.base import Head, one_of
+from sumwise.heads.base import Head, Output, one_of
 
 
 class CRF(Head):
@@ -32,11 +32,11 @@ class CRF(Head):
         may_end: Any = None,
     ) -> None:
         super().__init__(features)
-        self.emissions = nn.Linear(features, whole_number("tags", tags))
+        self.emissions = Output(features, whole_number("tags", tags))
         self.transitions = nn.Parameter(torch.zeros(tags, tags))
         self.start, self.end = nn.Parameter(torch.zeros(tags)), nn.Parameter(torch.zeros(tags))
         is_fixed = one_of("transitions", transitions, "fixed", "input") == "fixed"
-        self.by_input = None if is_fixed else nn.Linear(features, tags * tags, bias=False)
+        self.by_input = None if is_fixed else Output(features, tags * tags, bias=False)
         for name, mask in {"allowed": allowed, "may_start": may_start, "may_end": may_end}.items():
             shape = (tags, tags) if name == "allowed" else (tags,)
             given = torch.ones(shape, dtype=torch.bool) if mask is None else as_tensor(mask, name)

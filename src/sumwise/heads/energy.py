@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
 from sumwise.distributions.base import Prescribed, Unable
-from sumwise.heads.base import Head, joined, one_of, perceptron
+from sumwise.heads.base import Head, Output, joined, one_of, perceptron
 
 WIDER = 1.5  # the envelope, than the normal that fits the data
 STARTS = 32  # draws from the envelope, among which a chain's start is picked
@@ -40,7 +40,7 @@ class Energy(Head):
         super().__init__(features)
         if not 0 < step_size < math.inf:
             raise ValueError(f"step_size must be above 0, not {step_size}")
-        self.envelope = nn.Linear(features, 2 * whole_number("size", size))
+        self.envelope = Output(features, 2 * whole_number("size", size))
         self.network = perceptron(features + size, hidden, 1)
         self.sampler = one_of("sampler", sampler, "mala", "langevin")
         self.steps, self.step_size = whole_number("steps", steps, least=0), step_size

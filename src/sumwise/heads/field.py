@@ -12,7 +12,7 @@ from torch.nn.functional import logsigmoid
 from sumwise.checks import whole_number, whole_numbers
 from sumwise.circuit.inputs import as_tensor, broadcast_value
 from sumwise.distributions.base import Prescribed, Unable
-from sumwise.heads.base import Head
+from sumwise.heads.base import Head, Output
 from sumwise.objectives import Objective, Pseudolikelihood
 
 MOST_ENUMERATED = 12  # variables
@@ -51,7 +51,7 @@ class MarkovRandomField(Head):
             raise ValueError(f"edges must be a boolean mask of shape {[count, count]}")
         self.register_buffer("edges", (allowed | allowed.T).triu(1))
         self.linear, self.couplings = (
-            nn.Linear(features, count),
+            Output(features, count),
             nn.Parameter(torch.zeros(count, count)),
         )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from sumwise.checks import whole_number
@@ -11,7 +11,7 @@ from sumwise.circuit.inputs import broadcast_value
 from sumwise.distributions import stable
 from sumwise.distributions.base import Prescribed
 from sumwise.distributions.monotone import imported_zuko
-from sumwise.heads.base import Head
+from sumwise.heads.base import Head, Output
 
 FAR = 1e20  # scales from the location: the log-density is beyond float32
 
@@ -28,7 +28,7 @@ class Flow(Head):
         if kind not in ("NSF", "MAF", "NICE", "RealNVP"):
             raise ValueError(f"kind must be NSF, MAF, NICE or RealNVP, not {kind!r}")
         self.flow = getattr(flows, kind)(whole_number("size", size), features, **options)
-        self.linear = nn.Linear(features, 2 * size)
+        self.linear = Output(features, 2 * size)
 
     def forward(self, h: Tensor) -> Distribution:
         location, raw = self.linear(self.checked(h)).chunk(2, -1)

@@ -10,7 +10,7 @@ from sumwise import chains, leaves
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
 from sumwise.distributions.base import Unable
-from sumwise.heads.base import Head
+from sumwise.heads.base import Head, Output
 from sumwise.heads.candidates import Candidates
 from sumwise.heads.crf import CRF
 
@@ -31,7 +31,7 @@ class _Latent(Head):
             )
         super().__init__(emission.features)
         self.assesses, self.samples = emission.assesses, emission.samples
-        self.weights, self.emissions = nn.Linear(self.features, count), emission.copies(count)
+        self.weights, self.emissions = Output(self.features, count), emission.copies(count)
 
     def loss(self, distribution: Any, y: Tensor) -> Tensor:
         if self.assesses == "no":

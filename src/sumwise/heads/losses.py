@@ -47,7 +47,7 @@ def energy_score(distribution: Distribution, y: Tensor, draws: int = 8) -> Tenso
 
 
 def _pinballs(distribution: Distribution, y: Tensor, levels: Tensor) -> Tensor:
-    y = torch.as_tensor(y)
+    y = y if isinstance(y, Tensor) else torch.as_tensor(y)
     dtype = torch.promote_types(y.dtype, torch.float32)
     p = levels.to(y.device, dtype).view(-1, *[1] * max(y.ndim, len(distribution.batch_shape)))
     try:

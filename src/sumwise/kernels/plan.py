@@ -25,6 +25,12 @@ class Family:
     variables: Indices  # of each input, ascending
     regions: Indices
 
+    def inputs_by_variable(self) -> Indices:
+        """[its variables, most inputs of any], padded with -1."""
+        _, first, counts = np.unique(self.variables, return_index=True, return_counts=True)
+        copies = np.arange(counts.max())
+        return np.where(copies < counts[:, None], first[:, None] + copies, -1)
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:

@@ -21,6 +21,10 @@ def normalised(logits: Tensor, floor: float) -> Tensor:
     return logits.softmax(-1).mul(1 - floor * logits.shape[-1]).add_(floor)
 
 
+def log_zero(dtype: torch.dtype) -> float:
+    return max(LOG_ZERO, torch.finfo(dtype).min)
+
+
 def refuse_nan(result: Tensor) -> None:
     if result.isnan().any():
         raise ValueError("the model's parameters include NaN or infinity, so it has no answer")

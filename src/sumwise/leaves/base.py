@@ -1,6 +1,7 @@
 """What a leaf family provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from sumwise.kernels.weights import LOG_ZERO
+from sumwise.kernels.weights import log_zero
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Leaf(ABC):
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
         """[inputs, units, rows], from parameters [inputs, units, size] and x [inputs, rows]."""
         return self.distribution(parameters[:, :, None]).log_prob(x[:, None])
+
+    def slopes(self, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
+        """The derivative of `(flows * log_prob(parameters, x)).sum()` by the parameters."""
+        return _derivative(lambda own: self.log_prob(own, x), parameters, flows)
 
     def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Each unit's mean and variance."""
@@ -138,8 +143,21 @@ class NaturalLeaf(ExponentialLeaf):
         return torch.zeros_like(x)
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
+        return self._coefficients(parameters) @ self._features(x, self.log_base(x))
+
+    def slopes(self, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
+        totals = flows @ self._features(x, torch.zeros_like(x)).mT
+        return _derivative(self._coefficients, parameters, totals)
+
+    def _coefficients(self, parameters: Tensor) -> Tensor:
         one = parameters.new_ones(parameters.shape[:2])
-        least = max(LOG_ZERO, torch.finfo(x.dtype).min)
-        coefficients = torch.stack([*self.natural(parameters), one], 2).clamp(min=least)
-        features = [*self.statistics(x), torch.ones_like(x), self.log_base(x)]
-        return coefficients @ torch.stack(features, 1)
+        return torch.stack([*self.natural(parameters), one], 2).clamp(min=log_zero(one.dtype))
+
+    def _features(self, x: Tensor, base: Tensor) -> Tensor:
+        return torch.stack([*self.statistics(x), torch.ones_like(x), base], 1)
+
+
+@torch.enable_grad()
+def _derivative(function: Callable[[Tensor], Tensor], at: Tensor, weights: Tensor) -> Tensor:
+    at = at.detach().requires_grad_()
+    return torch.autograd.grad(function(at), at, weights)[0]

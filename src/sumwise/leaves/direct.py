@@ -111,7 +111,7 @@ def _learned(leaf: Direct) -> list[tuple[str, Any, torch.Size]]:
 def _onto(constraint: Any, what: str) -> Any:
     inner = getattr(constraint, "base_constraint", constraint)
     if inner is constraints.real:
-        return torch.as_tensor
+        return lambda raw: raw
     if inner in (constraints.positive, constraints.nonnegative):  # an exponential would overflow
         return stable.positive
     try:

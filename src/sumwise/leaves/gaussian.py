@@ -47,6 +47,15 @@ class Gaussian(ExponentialLeaf):
         peak = -0.5 * (2 * math.pi * variance).log()
         return torch.addcmul(peak, (x[:, None] - mean).square(), -0.5 / variance)
 
+    def slopes(self, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
+        mean, variance = self.moments(parameters)
+        gaps = x[:, None] - mean[..., None]
+        weighted = gaps * flows
+        by_mean = weighted.sum(2) / variance
+        by_log_deviation = weighted.mul_(gaps).sum(2) / variance - flows.sum(2)
+        learned_share = (2 * parameters[..., 1]).exp() / variance
+        return torch.stack([by_mean, by_log_deviation * learned_share], 2)
+
     def log_tails(self, parameters: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, variance = self.moments(parameters)
         z = (x - mean) / variance.sqrt()

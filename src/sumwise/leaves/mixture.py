@@ -8,6 +8,8 @@ from torch.distributions import Distribution
 
 from sumwise.checks import whole_number
 from sumwise.distributions import stable
+from sumwise.kernels.sinks import gradient_of
+from sumwise.kernels.weights import log_zero
 from sumwise.leaves.base import Leaf
 
 
@@ -46,3 +48,21 @@ class Mixture(Leaf):
     def distribution(self, parameters: Tensor) -> Distribution:
         own = parameters[..., self.components :].unflatten(-1, (self.components, -1))
         return stable.Mixture(parameters[..., : self.components], self.component.distribution(own))
+
+    def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
+        return self._joint(parameters, x).logsumexp(2)
+
+    def slopes(self, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
+        taken = self._joint(parameters, x).softmax(2).mul_(flows[:, :, None])
+        by_logits = gradient_of(parameters[..., : self.components], taken.sum(3))
+        own = self.component.slopes(self._as_units(parameters), x, taken.flatten(1, 2))
+        return torch.cat([by_logits, own.reshape(*parameters.shape[:2], -1)], 2)
+
+    def _joint(self, parameters: Tensor, x: Tensor) -> Tensor:
+        """[inputs, units, components, rows]: torch is slow to reduce a short last axis."""
+        logs = self.component.log_prob(self._as_units(parameters), x)
+        shares = parameters[..., : self.components, None].log_softmax(2)
+        return (logs.unflatten(1, shares.shape[1:3]) + shares).clamp_(min=log_zero(logs.dtype))
+
+    def _as_units(self, parameters: Tensor) -> Tensor:
+        return parameters[..., self.components :].reshape(len(parameters), -1, self.component.size)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -9,6 +10,8 @@ from sumwise.checks import whole_number
 from sumwise.distributions import monotone, stable
 from sumwise.distributions.inversion import Function
 from sumwise.leaves.base import Leaf
+from sumwise.leaves.direct import Direct
+from sumwise.leaves.mixture import Mixture
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,13 @@ class GumbelCDF(_OfComponents):
 
     def distribution(self, parameters: Tensor) -> Distribution:
         return monotone.GumbelMix(parameters)
+
+    def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
+        logits, locations, scales = parameters.chunk(3, -1)
+        pairs = torch.stack([locations, scales], -1).flatten(-2)
+        return Mixture(Direct("Gumbel"), self.components).log_prob(
+            torch.cat([logits, pairs], -1), x
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from sumwise.tables.forecasts import Forecast, Forecaster
+from sumwise.tables.forecaster import Forecaster
+from sumwise.tables.forecasts import Forecast
 from sumwise.tables.schema import Encoded
 
 SLIPS = 0.02  # the share of cells that are taken to be slips

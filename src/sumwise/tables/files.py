@@ -13,7 +13,8 @@ from sumwise.storage import tensors
 from sumwise.tables.axes import Axis
 from sumwise.tables.columns import KINDS, Column
 from sumwise.tables.folds import FOLDS
-from sumwise.tables.forecasts import Blend, Forecaster
+from sumwise.tables.forecaster import Forecaster
+from sumwise.tables.forecasts import Blend
 from sumwise.tables.histogram import Histogram
 from sumwise.tables.linear import COMPONENTS, Linear, Mixtures
 from sumwise.tables.schema import Schema

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sumwise.tables.bagging import Settings
-from sumwise.tables.forecasts import Forecaster
+from sumwise.tables.forecaster import Forecaster
 from sumwise.tables.learning import learn
 from sumwise.tables.neighbours import with_neighbours
 from sumwise.tables.schema import Encoded

@@ -11,7 +11,8 @@ import numpy as np
 from sumwise.tables.bagging import Settings, bag
 from sumwise.tables.columns import Column
 from sumwise.tables.folds import training_folds
-from sumwise.tables.forecasts import Blend, Forecast, Forecaster
+from sumwise.tables.forecaster import Forecaster
+from sumwise.tables.forecasts import Blend, Forecast
 from sumwise.tables.histogram import histogram_of
 from sumwise.tables.linear import fit_linear
 from sumwise.tables.members import Leaves

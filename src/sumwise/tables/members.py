@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumwise.circuit import Circuit
+from sumwise.circuit.model import blank
 from sumwise.kernels.sinks import EdgeFlows
 from sumwise.leaves import Categorical
 from sumwise.structures import RegionGraph
@@ -74,12 +74,12 @@ class Member:
     def __init__(
         self, graph: RegionGraph, units: int, leaves: Leaves, codes: np.ndarray, is_tree: bool
     ) -> None:
-        with torch.device("meta"):  # which leaves torch's generator alone
-            circuit = Circuit(graph, Categorical(leaves.width), units, "cp")
-        self.circuit = circuit.float().to_empty(device="cpu").requires_grad_(False)
+        like = torch.empty(0, dtype=torch.float32, device="cpu")
+        self.circuit = blank(like, graph, Categorical(leaves.width), units, "cp")
+        self.circuit.requires_grad_(False)
         self.engine, self.leaves, self.codes = self.circuit.engine, leaves, torch.from_numpy(codes)
         self.variables = self.engine.index(self.engine.plan.families[0].variables)
-        self.counts = [torch.zeros_like(stack.zero_()) for stack in self.engine.stacks]
+        self.counts = [torch.zeros_like(stack) for stack in self.engine.stacks]
         self.learned = [slice(None)] * (len(self.counts) - 1)
         self.learned[1] = slice(1, None, 2) if is_tree else slice(None)
         sums = self.engine.stacks[1]

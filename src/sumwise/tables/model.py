@@ -19,7 +19,7 @@ from sumwise.tables.anomalies import surprises
 from sumwise.tables.answers import Answer, Situation
 from sumwise.tables.bagging import Settings
 from sumwise.tables.conditions import Given, conditions
-from sumwise.tables.forecasts import Forecaster
+from sumwise.tables.forecaster import Forecaster
 from sumwise.tables.frames import filled_frame
 from sumwise.tables.imputation import Imputation
 from sumwise.tables.kinds import Choice

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ class NetworkTask(Task):
         if not isinstance(optimizer, Adam):
             raise ValueError("EM is for circuits; a network trains by Adam")
         self.model, self.head, self.optimizer, self.team = model, head_of(model), optimizer, team
+        self.default_device = torch.get_default_device()  # the user's, and not the loop's
         self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         if not self.trained:
             raise ValueError("all of the model's parameters are frozen")
@@ -116,6 +117,7 @@ class NetworkTask(Task):
         self.adam.param_groups[0]["lr"] = lr
         self.adam.step()
         self.adam.zero_grad()
+        self.team.follow_leader(self.model.buffers())  # such as a batch norm's statistics
         return -float(total)
 
     def valid_total(self, rows: slice) -> Tensor:
@@ -140,7 +142,8 @@ class NetworkTask(Task):
 
     def _losses(self, columns: list[Tensor], rows: Tensor | slice, measure: Any) -> Tensor:
         *x, y = (column[rows].to(self.team.device) for column in columns)
-        distribution = self.model(*x)
+        with nullcontext() if self.default_device.type == "cpu" else self.default_device:
+            distribution = self.model(*x)
         shape = distribution.batch_shape + distribution.event_shape
         if y.shape != shape:  # broadcasting would pair every row with every other
             wanted = ", ".join(map(str, ("rows", *shape[1:])))

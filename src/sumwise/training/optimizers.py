@@ -97,10 +97,8 @@ class Adam(Optimizer):
             for place, _ in _trained(engine)
         }
 
-    @torch.enable_grad()
     def summarise_leaves(self, leaf: Leaf, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
-        wide = parameters.detach().to(x.dtype).requires_grad_()
-        return torch.autograd.grad(leaf.log_prob(wide, x), wide, flows.to(x.dtype))[0]
+        return leaf.slopes(parameters.to(x.dtype), x, flows.to(x.dtype))
 
     def update_leaves(self, leaf: Leaf, parameters: Tensor, summary: Tensor, sink: Any) -> None:
         # An outlier's gradient must not overflow when squared.

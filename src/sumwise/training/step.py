@@ -71,7 +71,9 @@ class Step:
         team.add_up([total, *totals.values(), *by_table.values(), *summaries.values()])
 
         for place, slopes in by_table.items():
-            (summaries[place],) = torch.autograd.grad(walked.stacks[place], sources[place], slopes)
+            with torch.enable_grad():  # given the slopes themselves, torch would import SymPy
+                weighted = (walked.stacks[place] * slopes).sum()
+            (summaries[place],) = torch.autograd.grad(weighted, sources[place])
         for place, edges in totals.items():
             sinks[place].take(engine.stacks[place], edges)
         for family, leaf in (*formulas, *computed):

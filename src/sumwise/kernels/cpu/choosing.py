@@ -13,6 +13,7 @@ from sumwise.kernels.cpu.records import Codes, Floats, Integers, RecordPointer
 from sumwise.kernels.cpu.simd import (
     LANES,
     Pointer,
+    inlined,
     kernel,
     lane_sum,
     load,
@@ -48,7 +49,7 @@ class ChoosingJob:
     odds_size: int
 
 
-@kernel
+@inlined
 def choose(task: ChoosingJob, scratch: Pointer, thread: int) -> None:
     job, owners = task.circuit, task.owners + thread * (task.circuit.units + 1) + 1
     span = task.draws * thread // task.threads, task.draws * (thread + 1) // task.threads
@@ -56,7 +57,7 @@ def choose(task: ChoosingJob, scratch: Pointer, thread: int) -> None:
     root = job.regions - 1
     for draw in range(span[0], span[1]):
         line = _line(scratch, owners, 1, job.stacks + ROOT, 0, 0, scratch, False)
-        odds = _odds(task, scratch, line, draw, root, -1)
+        odds = _odds(task, scratch, line, draw, root, np.int64(-1))
         _hand_to(task, root, draw, _pick(task, odds, job.width[root], draw, 0))
     for region in range(root, -1, -1):
         if region >= job.leaves:
@@ -120,7 +121,8 @@ def _split(
         for draw in range(span[0], span[1]):
             if task.partitions[draw] != partition:
                 continue
-            line = _line(scratch, owners, name, stack, lines, units[draw], offsets, shifted)
+            unit = np.int64(units[draw])
+            line = _line(scratch, owners, name, stack, lines, unit, offsets, shifted)
             picked = _pick(task, _odds(task, scratch, line, draw, a, b), stack.inputs, draw, name)
             if job.tucker:
                 _hand_to(task, b, draw, picked % job.width[b])
@@ -130,7 +132,8 @@ def _split(
 @kernel
 def _mix(task: ChoosingJob, scratch: Pointer, owners: Pointer, region: int, draw: int) -> int:
     job, name = task.circuit, 4 * region + 3
-    stack, unit = job.stacks + job.mixing_stack[region], task.units[region * task.draws + draw]
+    stack = job.stacks + job.mixing_stack[region]
+    unit = np.int64(task.units[region * task.draws + draw])
     lines = job.mixing_place[region] * job.width[region]
     odds = line = _line(scratch, owners, name, stack, lines, unit, scratch, False)
     if task.is_conditioned:
@@ -157,7 +160,8 @@ def _draw_values(
         name = -1 - (job.input_stack[number] if job.tied else number)
         for draw in range(span[0], span[1] if stack.inputs else 0):
             if units[draw] >= 0 and task.hidden[values + draw]:
-                line = _line(scratch, owners, name, stack, lines, units[draw], scratch, False)
+                unit = np.int64(units[draw])
+                line = _line(scratch, owners, name, stack, lines, unit, scratch, False)
                 task.hidden[values + draw] = _pick(task, line, stack.inputs, draw, 4 * number + 4)
 
 

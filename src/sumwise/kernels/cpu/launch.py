@@ -79,6 +79,6 @@ def compiled(name: str) -> Any:
     worker.__qualname__ = f"{name}_worker"
     record = RecordPointer(PrunedJob if is_pruned else ChoosingJob if is_choosing else Job)
     compiler: Callable[..., Any] = numba.cfunc(
-        types.int64(record, types.int64), cache=True, _nrt=False
+        types.int64(record, types.int64), cache=True, error_model="numpy", _nrt=False
     )
     return compiler(worker)

@@ -20,6 +20,7 @@ from sumwise.kernels.cpu.simd import (
     Pointer,
     exp,
     gather,
+    inlined,
     kernel,
     larger,
     load,
@@ -61,7 +62,7 @@ def share_table(job: Job, one: int, other: int) -> bool:
     return job.input_stack[job.first_input[one]] == job.input_stack[job.first_input[other]]
 
 
-@kernel
+@inlined
 def leaf_upward(job: Job, scratch: Pointer, region: int, has_table: bool) -> None:
     if _is_lone_table(job, region):
         _look_up(job, scratch, region, has_table)

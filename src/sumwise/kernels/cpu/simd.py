@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, njit, types
 from numba.core import cgutils, codegen
 from numba.extending import (
     intrinsic,
@@ -31,8 +31,10 @@ Lanes = Any  # a vector, or a number that stands for itself in every lane
 Pointer = Any
 
 kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
-    error_model="numpy", _nrt=False
+    error_model="numpy", _nrt=False, no_cfunc_wrapper=True
 )
+# For a thin kernel over large ones, which numba would otherwise compile once more for it.
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(inline="always")
 
 
 class Vector(types.Type):

@@ -13,9 +13,10 @@ from sumwise.kernels.cpu import job as layout
 from sumwise.kernels.cpu.choosing import ChoosingJob
 from sumwise.kernels.cpu.job import Job, Stack, line_length, padded
 from sumwise.kernels.cpu.launch import available_threads, compiled, run
-from sumwise.kernels.cpu.records import pack
+from sumwise.kernels.cpu.records import pack, word
 from sumwise.kernels.cpu.stacks import SINKS, attach, described, publish_updates
 from sumwise.kernels.cpu.workspace import CPU, WORKSPACE
+from sumwise.kernels.eager import eager
 from sumwise.kernels.plan import ROOT, Plan
 from sumwise.kernels.sinks import EdgeFlows, Gradient, Sink
 from sumwise.kernels.walk import UNOBSERVED, Choice, Evidence, Walk
@@ -23,12 +24,13 @@ from sumwise.kernels.weights import RULED_OUT, refuse_nan, zeros
 
 WIDEST_TILE = 48
 
-_TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
+_TABLES: "weakref.WeakKeyDictionary[Plan, tuple[dict[str, int], Any]]" = weakref.WeakKeyDictionary()
 
 
 class CpuWalk(Walk):
     name = "fused CPU kernels"
 
+    @eager
     def __init__(
         self, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, keep: bool
     ) -> None:
@@ -99,6 +101,7 @@ class CpuWalk(Walk):
         self.log_values = log_values.masked_fill_(log_values < RULED_OUT, -torch.inf)
 
     @classmethod
+    @eager
     def with_each_hidden(
         cls, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, hidden: Tensor
     ) -> Tensor:
@@ -128,6 +131,7 @@ class CpuWalk(Walk):
     def intact(self) -> bool:
         return bool(self.job.keep) and WORKSPACE.owner is self.token
 
+    @eager
     def downward(
         self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
     ) -> dict[int, Tensor]:
@@ -183,6 +187,7 @@ class CpuWalk(Walk):
         run("upward" if is_upward else "downward", self.job)
 
 
+@eager
 def _choose(
     plan: Plan, stacks: Sequence[Tensor], choice: Choice, wants_values: bool
 ) -> tuple[Tensor, Tensor]:
@@ -223,11 +228,11 @@ def _choose(
 
 
 def _index_tables(plan: Plan) -> dict[str, Any]:
-    """The fields of a job that depend on the plan alone."""
+    """The fields of a job that depend on the plan alone, ready packed."""
     if plan not in _TABLES:
         sides = np.argsort(plan.parts.ravel(), kind="stable")
         parents = plan.owner[sides // 2]
-        _TABLES[plan] = {
+        tables = {
             name: getattr(plan, name) for name in Job.__annotations__ if hasattr(plan, name)
         } | {
             "levels": int(plan.depth[-1]) + 1,
@@ -237,4 +242,5 @@ def _index_tables(plan: Plan) -> dict[str, Any]:
             "use_parent": parents,
             "use_slot": 1 + sides - 2 * plan.first_partition[parents],
         }
-    return _TABLES[plan]
+        _TABLES[plan] = {name: word(table) for name, table in tables.items()}, tables
+    return _TABLES[plan][0]

@@ -25,7 +25,7 @@ from sumwise.kernels.cpu.job import (
 from sumwise.kernels.cpu.leaves import input_codes, leaf_downward, leaf_upward, share_table
 from sumwise.kernels.cpu.processor import fetch_and_add, wait_for
 from sumwise.kernels.cpu.regions import inner_downward, inner_upward, root_downward, root_upward
-from sumwise.kernels.cpu.simd import LANES, Pointer, kernel, load, store
+from sumwise.kernels.cpu.simd import LANES, Pointer, inlined, kernel, load, store
 from sumwise.kernels.cpu.softmax import clear
 from sumwise.kernels.walk import UNOBSERVED
 
@@ -61,11 +61,10 @@ def _shared(visit: Callable[..., bool], is_upward: bool) -> Callable[..., None]:
                         held = visit(job, scratch, region, held, passes) and passes
                         fetch_and_add(job.done + region, 1)
 
-    walk.__qualname__ = f"walk{visit.__name__}"  # see `launch.compiled`
-    return kernel(walk)
+    return inlined(walk)
 
 
-@kernel
+@inlined
 def _region_upward(job: Job, scratch: Pointer, region: int, held: bool, passes: bool) -> bool:
     first, last = job.first_partition[region], job.first_partition[region + 1]
     for side in range(2 * first, 2 * last):
@@ -103,7 +102,7 @@ def _relation(job: Job, region: int) -> int:
     return SAME if same else ONE if empty else STRADDLES
 
 
-@kernel
+@inlined
 def _region_downward(job: Job, scratch: Pointer, region: int, held: bool, passes: bool) -> bool:
     derivatives = spare_slots(job, scratch)
     if region == job.regions - 1:

@@ -46,20 +46,9 @@ def sums_up(
     for j in range(0, width, J):
         for i in range(left_width):
             tile = load_logits(
-                logits,
-                offsets,
-                matrix,
-                line,
-                unit,
-                i,
-                j,
-                units,
-                left_width,
-                width,
-                REWEIGHTED,
-                U,
-                J,
-            )
+                logits, offsets, matrix, line, unit, i, j, units, left_width, width,
+                REWEIGHTED, U, J,
+            )  # fmt: skip
             largest = tl.maximum(largest, tile)
     peak = tl.max(largest, 1)
 
@@ -75,20 +64,9 @@ def sums_up(
         mass += tl.sum(b, 1)
         for i in range(left_width):
             tile = load_logits(
-                logits,
-                offsets,
-                matrix,
-                line,
-                unit,
-                i,
-                j,
-                units,
-                left_width,
-                width,
-                REWEIGHTED,
-                U,
-                J,
-            )
+                logits, offsets, matrix, line, unit, i, j, units, left_width, width,
+                REWEIGHTED, U, J,
+            )  # fmt: skip
             weights, inputs = tl.exp(tile - peak[:, None]), b
             if KIND == TUCKER:
                 inputs = b * load_unit(values, left_slot, row, i, rows, stride, R)[:, None]
@@ -157,20 +135,9 @@ def inputs_down(
         gain = load_by_unit(inverses, node, unit, units, stride, U) * kept
         for i in range(left_width):
             tile = load_logits(
-                logits,
-                offsets,
-                matrix,
-                line,
-                unit,
-                i,
-                j,
-                units,
-                left_width,
-                width,
-                REWEIGHTED,
-                U,
-                J,
-            )
+                logits, offsets, matrix, line, unit, i, j, units, left_width, width,
+                REWEIGHTED, U, J,
+            )  # fmt: skip
             weights = tl.exp(tile - peak) * gain + floor
             if KIND == TUCKER:
                 pairs = product(above, weights, tl.zeros((R, J), tl.float32), COARSE)

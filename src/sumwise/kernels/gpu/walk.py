@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from triton import cdiv
 
+from sumwise.kernels.eager import eager
 from sumwise.kernels.gpu import joins, picks, sums, tiles, updates
 from sumwise.kernels.gpu.launch import (
     as_stack,
@@ -31,6 +32,7 @@ class GpuWalk(Walk):
     never_waits = True
     is_coarse = False
 
+    @eager
     def __init__(
         self, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, keep: bool
     ) -> None:
@@ -93,6 +95,7 @@ class GpuWalk(Walk):
     def intact(self) -> bool:
         return True
 
+    @eager
     def downward(
         self, seeds: Tensor, sinks: Mapping[int, Sink], every_input: bool = False
     ) -> dict[int, Tensor]:
@@ -173,6 +176,7 @@ class GpuWalk(Walk):
         return edges
 
     @classmethod
+    @eager
     def choose(cls, plan: Plan, stacks: Sequence[Tensor], choice: Choice) -> Tensor:
         packed, walk, draws = (
             [s.detach().contiguous() for s in stacks],

@@ -1,6 +1,5 @@
 """The choosing walk in torch operations. It touches only the chosen weights."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,31 +7,18 @@ import torch
 from torch import Tensor
 
 from sumwise.kernels.plan import ROOT, Form, Indices, Layer, Plan
-from sumwise.kernels.walk import UNUSED, Choice, Walk
+from sumwise.kernels.walk import UNUSED, Choice
 from sumwise.kernels.weights import normalised, refuse_nan
 
 
-class TorchChoosing(Walk):
-    @classmethod
-    def choose(cls, plan: Plan, stacks: Sequence[Tensor], choice: Choice) -> Tensor:
-        assert isinstance(choice.walk, TorchChoosing | None)
-        return _Descent(plan, stacks, choice, choice.walk).units()
-
-    @abstractmethod
-    def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
-        """[n, most units]: the log-values at n (region, row) pairs, each up to a constant."""
-
-    @abstractmethod
-    def partition_logs(self, partitions: Tensor, units: Tensor, rows: Tensor) -> Tensor:
-        """[n, m]: one unit's log-value in each of a region's m partitions, up to a constant."""
-
-
 @dataclass(frozen=True)
-class _Descent:
+class Descent:
+    """`logs` are the upward walk's: of the regions and of the sums, each [nodes, units, rows]."""
+
     plan: Plan
     stacks: Sequence[Tensor]
     choice: Choice
-    walk: TorchChoosing | None
+    logs: tuple[Tensor, Tensor] | None
 
     def units(self) -> Tensor:
         plan, rows = self.plan, self.choice.rows
@@ -61,13 +47,16 @@ class _Descent:
 
     def _split(self, layer: Layer, units: Tensor, places: Tensor, draw: Tensor) -> None:
         """From each region's unit, chooses a partition and a unit in both of its parts."""
-        plan, walk, rows = self.plan, self.walk, self.choice.rows[draw]
+        plan, rows = self.plan, self.choice.rows[draw]
         unit = units[self._index(layer.regions)[places], draw]
         partitions = self._index(layer.partitions)[places]
         partition = partitions[:, 0]
         if layer.mixing_stack:
             matrices = self._index(layer.mixing_places)[places]
-            evidence = walk.partition_logs(partitions, unit, rows) if walk else None
+            evidence = None
+            if self.logs:
+                sides = self.logs[1].unflatten(0, (plan.partitions, -1))
+                evidence = sides[partitions, :, unit[:, None], rows[:, None]].sum(-1)
             logits = lines(self.stacks[layer.mixing_stack], matrices, unit)
             partition = partition + self._pick(logits, evidence)
         for side in range(plan.sides):
@@ -98,7 +87,7 @@ class _Descent:
         units[parts[0], draw], units[parts[1], draw] = pair // form.widths[1], pair % form.widths[1]
 
     def _evidence(self, regions: Tensor, rows: Tensor, width: int) -> Tensor | None:
-        return self.walk.region_logs(regions, rows)[:, :width] if self.walk else None
+        return self.logs[0][regions, :width, rows] if self.logs else None
 
     def _pick(self, logits: Tensor, evidence: Tensor | None) -> Tensor:
         return pick(logits, evidence, self.plan.floor, self.choice)

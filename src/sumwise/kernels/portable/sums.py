@@ -11,7 +11,7 @@ def sum_upward(logits: Tensor, inputs: Tensor, floor: float) -> Tensor:
     if not floor:
         return _log_terms(logits, inputs).logsumexp(2)
     scaled, top = _scaled(inputs, logits.dtype)
-    return (normalised(logits, floor) @ scaled).log() + top
+    return _product(normalised(logits, floor), scaled).log() + top
 
 
 def sum_downward(
@@ -25,12 +25,17 @@ def sum_downward(
     scaled, top = _scaled(inputs, logits.dtype)
     weights = normalised(logits, floor)
     slopes = flows * (top - outputs).exp().to(flows.dtype)
-    return scaled * (weights.mT @ slopes), (weights - floor) * (slopes @ scaled.mT)
+    return scaled * _product(weights.mT, slopes), (weights - floor) * _product(slopes, scaled.mT)
 
 
 def share(part: Tensor, whole: Tensor) -> Tensor:
     """exp(part - whole), and zero where the whole is impossible."""
     return (part - whole).exp_().nan_to_num_(0.0)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    with torch.autocast(a.device.type, enabled=False):  # half precision would lose the floor
+        return a @ b
 
 
 def _log_terms(logits: Tensor, inputs: Tensor) -> Tensor:

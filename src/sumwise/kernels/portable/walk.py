@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from sumwise.kernels.plan import ROOT, Family, Form, Indices, Plan
-from sumwise.kernels.portable.choose import TorchChoosing
+from sumwise.kernels.portable.choose import Descent
 from sumwise.kernels.portable.leaves import leaf_logs, table_flows
 from sumwise.kernels.portable.sums import sum_downward, sum_upward
 from sumwise.kernels.sinks import Sink, gradient_of
-from sumwise.kernels.walk import UNOBSERVED, Evidence
+from sumwise.kernels.walk import UNOBSERVED, Choice, Evidence, Walk
 from sumwise.kernels.weights import widest_float
 
 
@@ -34,7 +34,7 @@ class Block(NamedTuple):
     mixing_places: Tensor
 
 
-class PortableWalk(TorchChoosing):
+class PortableWalk(Walk):
     """Values are logs, [regions, most units, rows]. A second view is just more rows."""
 
     name = "torch operations"
@@ -110,12 +110,11 @@ class PortableWalk(TorchChoosing):
             sink.take(stacks[place], edges[place])
         return result
 
-    def region_logs(self, regions: Tensor, rows: Tensor) -> Tensor:
-        return self.values[regions, :, rows]
-
-    def partition_logs(self, partitions: Tensor, units: Tensor, rows: Tensor) -> Tensor:
-        sides = self.sums.unflatten(0, (self.plan.partitions, -1))
-        return sides[partitions, :, units[:, None], rows[:, None]].sum(-1)
+    @classmethod
+    def choose(cls, plan: Plan, stacks: Sequence[Tensor], choice: Choice) -> Tensor:
+        walk = choice.walk
+        assert isinstance(walk, PortableWalk | None)
+        return Descent(plan, stacks, choice, (walk.values, walk.sums) if walk else None).units()
 
     def _block_downward(self, block: Block, flows: Tensor, edges: dict[int, Tensor]) -> None:
         floor, units = self.plan.floor, block.units

@@ -15,6 +15,7 @@ from sumwise.kernels.cpu.pruned.schedule import schedule_for
 from sumwise.kernels.cpu.records import pack
 from sumwise.kernels.cpu.stacks import attach, described, publish_updates
 from sumwise.kernels.cpu.workspace import WORKSPACE
+from sumwise.kernels.eager import eager
 from sumwise.kernels.plan import Indices, Plan
 from sumwise.kernels.sinks import Sink
 from sumwise.kernels.walk import Evidence, Pass
@@ -24,6 +25,7 @@ from sumwise.kernels.weights import normalised
 class PrunedWalk(Pass):
     """Estimates the likelihood without bias, by dropping at random the units below `prune`."""
 
+    @eager
     def __init__(
         self, plan: Plan, stacks: Sequence[Tensor], evidence: Evidence, prune: float
     ) -> None:
@@ -98,6 +100,7 @@ class PrunedWalk(Pass):
     def prepare() -> None:
         compiled("pruned")
 
+    @eager
     def downward(self, seeds: Tensor, sinks: Mapping[int, Sink]) -> dict[int, Tensor]:
         assert WORKSPACE.owner is self.token
         self.token = object()

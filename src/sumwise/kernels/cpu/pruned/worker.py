@@ -13,10 +13,10 @@ from sumwise.kernels.cpu.pruned.job import (
 )
 from sumwise.kernels.cpu.pruned.matrices import matrix_downward, matrix_upward, prepare_reweighting
 from sumwise.kernels.cpu.pruned.upward import region_upward
-from sumwise.kernels.cpu.simd import Pointer, kernel
+from sumwise.kernels.cpu.simd import Pointer, inlined
 
 
-@kernel
+@inlined
 def work(job: PrunedJob, scratch: Pointer) -> None:
     taken, done = job.counters, job.counters + COUNTER_SPACING
     while True:
