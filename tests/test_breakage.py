@@ -226,8 +226,13 @@ def test_rows_that_stay_on_disk_give_the_same_model(run, monkeypatch, source):
         monkeypatch.setattr(room, "MOST_OF_MEMORY", share)
         assert isinstance(sw.data.load(source, streams=True).values, np.memmap) == (not share)
         run(fit + " --valid none")
-        scores.append(json.loads(run(f"score m {source} --json"))["nll"])
+        run(f"anomalies {source} --model m -o surprises.csv")
+        run(f"inpaint m {source} --mask left -o filled")
+        written = [file.read_bytes() for file in sorted(Path("filled").iterdir())]
+        written.append(Path("surprises.csv").read_bytes())
+        scores.append((json.loads(run(f"score m {source} --json"))["nll"], written))
     assert scores[0] == scores[1]
+    run(f"anomalies {source} --minutes 0.002 -o surprises.csv")
     run(fit)
     assert len(sw.load("m").metadata["run"]["history"]["valid"]) == 2
 

@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -146,6 +147,20 @@ def test_demo(run):
         assert np.asarray(Image.open(f"out/{name}.png")).std() > 10
 
 
+def test_commands_on_whole_images_import_nothing_heavy_that_they_do_not_use(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(0, 256, (30, 4, 4), np.uint8))
+    script = """if True:
+        import contextlib, sys
+        from sumwise.cli import main
+        for line in "fit x.npy -o m --epochs 1", "inpaint m x.npy --mask left -o out":
+            with contextlib.suppress(SystemExit):
+                main(line.split())
+        print(*{"sympy", "torch._dynamo", "scipy.ndimage", "pandas"} & sys.modules.keys())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.endswith("Wrote 30 images to out.\n\n")
+
+
 def test_help_does_not_import_torch():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "sumwise", "fit", "--help"],
@@ -177,3 +192,20 @@ def test_real_valued_images_score_alike_as_pictures(run, white):
         sw.data.write_image(f"pictures/{number}.png", picture)
     run("fit x.npy -o model --units 2 --leaf gaussian")
     assert run("score model pictures") == run("score model x.npy")
+
+
+def test_inpaint_replaces_no_picture_beside_its_input(run, digits):
+    pixels = sw.data.to_pixels(digits[:2], 17)
+    sw.data.write_image("album/a.bmp", pixels[0])
+    command = "inpaint model album/a.bmp --mask left -o album"
+    run(command)
+    sw.data.write_image("album/a.png", pixels[1])
+    assert "may be an original" in run(command, fails=True)
+    assert np.array_equal(sw.data.read_picture("album/a.png").pixels, pixels[1])
+
+
+def test_a_name_that_the_console_cannot_show_is_escaped(run, digits, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    run("sample model -o \u0141.png")
+    console.flush()
+    assert b"\\u0141.png" in console.buffer.getvalue()

@@ -1,9 +1,11 @@
 """The commands, on pictures as people have them."""
 
 import csv
+import itertools
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -159,8 +161,15 @@ def test_score_and_validation_take_any_size(run, deep):
     assert scored["bpd"] < 6
 
 
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """So that a run of some minutes takes as many steps on a busy machine as on an idle one."""
+    clock = SimpleNamespace(monotonic=itertools.count(step=0.01).__next__)
+    monkeypatch.setattr("sumwise.training.loop.time", clock)
+
+
 @pytest.mark.parametrize("model", ["--model model", "--minutes 0.02"])
-def test_anomalies_ranks_photographs_and_draws_the_blemish(run, deep, model):
+def test_anomalies_ranks_photographs_and_draws_the_blemish(run, deep, steady_clock, model):
     for number in range(5):
         picture = scene(40, 66 + number, number)
         if number == 3:
@@ -176,7 +185,7 @@ def test_anomalies_ranks_photographs_and_draws_the_blemish(run, deep, model):
     assert red[20:26, 30:36].mean() > 5 * red[:10].mean() + 50
 
 
-def test_anomalies_finds_inverted_digits_without_a_model(run):
+def test_anomalies_finds_inverted_digits_without_a_model(run, steady_clock):
     x = sw.data.load("digits").values[:300].copy()
     x[[7, 200]] = 16 - x[[7, 200]]
     np.save("x.npy", x)

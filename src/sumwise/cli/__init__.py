@@ -1,6 +1,11 @@
 """The `sumwise` command. Each command imports torch only when it runs."""
 
+import atexit
+import gc
+import io
+import re
 import sys
+from pathlib import Path
 
 import typer
 
@@ -26,8 +31,15 @@ def main(arguments: list[str] | None = None) -> None:
     )
     for command in (demo, fit, score, sample, inpaint, impute, anomalies, query, study, info):
         app.command()(command)
+    if arguments is None:  # the process is ours, and its imports make a million lasting objects
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="sumwise")
+        # Given no words, typer on Windows would expand every * and % in them.
+        words = sys.argv[1:] if arguments is None else arguments
+        app([_with_home(word) for word in words], prog_name="sumwise")
     except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(1)
@@ -36,3 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         print("Error: the card is out of memory; use fewer units, or --device cpu", file=sys.stderr)
         sys.exit(1)
+
+
+def _with_home(word: str) -> str:
+    """A shell leaves the ~ of --output=~/file, and on Windows every one."""
+    return re.sub(r"^(--[\w-]+=)?~(?=[/\\])", lambda start: f"{start[1] or ''}{Path.home()}", word)

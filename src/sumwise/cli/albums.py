@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sumwise import photos
+import sumwise as sw
 from sumwise.checks import naming
-from sumwise.circuit import Circuit
 from sumwise.cli.options import say
 from sumwise.cli.pictures import numbered
 from sumwise.data import (
@@ -44,10 +43,6 @@ def album(source: str) -> Album:
     }
 
 
-def takes_any_size(model: Circuit) -> bool:
-    return "patch" in model.metadata
-
-
 class Masks:
     """A named shape, one image for all pictures, or a folder with an image for each."""
 
@@ -80,7 +75,7 @@ class Masks:
 
 def patches_of(
     pictures: Album, side: int, masks: Masks | None, seed: int, most: int | None = None
-) -> photos.Patches:
+) -> "sw.photos.Patches":
     """Equally many from each picture, unless it is too small to give that many."""
     most = most or MOST_PATCH_BYTES // (3 * side * side)
     parts, small = [], []
@@ -96,7 +91,7 @@ def patches_of(
             pixels = np.atleast_3d(picture.pixels)
             if missing is not None and not np.ptp(pixels[~missing], axis=1).any():
                 pixels = pixels[..., :1]  # holes may be painted in colour
-            parts.append(photos.patches(pixels, count, side, missing, seed + number))
+            parts.append(sw.photos.patches(pixels, count, side, missing, seed + number))
     if not parts:
         raise ValueError(f"none of the pictures is as large as a {side} x {side} patch")
     if small:
@@ -107,4 +102,4 @@ def patches_of(
     observed = np.concatenate([part.observed for part in parts])
     if channels == 1:
         values, observed = values[..., 0], observed[..., 0]
-    return photos.Patches(values, observed)
+    return sw.photos.Patches(values, observed)

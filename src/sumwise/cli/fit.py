@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
-from sumwise.cli.options import MASK_HELP, Data, Device, Seed, check_outputs, say
+from sumwise.cli.options import MASK_HELP, Data, Device, Seed, Word, check_outputs, say
 from sumwise.cli.reading import Reader, reads_tables
 
 if TYPE_CHECKING:
     import numpy as np
 
-Word = str | None
 Count = int | None
 
 

@@ -68,16 +68,20 @@ def inpaint(
         output,
     )
 
+    if Path(images).is_file() and Path(images).resolve().parent == output.resolve():
+        for path in filter(Path.exists, (path for paths in targets for path in paths)):
+            raise ValueError(f"{path} lies beside the input, and may be an original; change -o")
     torch.manual_seed(seed)
     results, first = job.results(method, len(marks), uncertainty), []
     output.mkdir(parents=True, exist_ok=True)
     if job.is_array:
-        first = list(results)
-        shape = len(first), *job.model.structure.shape
+        every = list(results)
+        first = [result.shrunk() for result in every[:16]]
+        shape = len(every), *job.model.structure.shape
         for number, target in enumerate(targets[0]):
-            write_array(target, np.reshape([result.values[number] for result in first], shape))
+            write_array(target, np.reshape([result.values[number] for result in every], shape))
         for target in maps:
-            write_array(target, np.reshape([result.deviation for result in first], shape[:3]))
+            write_array(target, np.reshape([result.deviation for result in every], shape[:3]))
     for row, result in enumerate(results):
         if not result.missing.any():
             say(f"The mask marks no pixel of {job.names[row]}, so it is unchanged.")
@@ -88,5 +92,5 @@ def inpaint(
         if overview and row < 16:
             first.append(result.shrunk())
     if overview and first:
-        repairs.draw_overview(overview, [result.shrunk() for result in first[:16]], method)
+        repairs.draw_overview(overview, first, method)
     print(f"Wrote {len(job.names[:limit]):,} images to {output}.")

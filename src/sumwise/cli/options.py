@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from sumwise.circuit import Circuit
 
+Word = str | None
 Data = Annotated[
     str,
     Argument(

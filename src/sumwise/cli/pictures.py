@@ -22,6 +22,10 @@ def shading(data: Dataset) -> dict[str, Any]:
     return {"range": usual[0] if usual else [low, high if high > low else low + 1]}
 
 
+def takes_any_size(model: Circuit) -> bool:
+    return "patch" in model.metadata
+
+
 def grey_levels(model: Circuit) -> int | None:
     """How many grey levels the model's images have, or None if its rows are not such images."""
     if not is_image(model.structure.shape):

@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from sumwise.cli.options import say
+from sumwise.cli.options import Word, say
 
 if TYPE_CHECKING:
     from sumwise.data.tables import Table
     from sumwise.tables import TableModel
     from sumwise.tables.bagging import Settings
     from sumwise.tables.schema import Encoded, Schema
-
-Word = str | None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -9,14 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumwise import photos
+import sumwise as sw
 from sumwise.checks import naming
 from sumwise.circuit import Circuit
 from sumwise.circuit.inputs import checked
-from sumwise.cli.albums import Masks, album, takes_any_size
-from sumwise.cli.pictures import as_pictures, as_shades, as_values, grey_levels, numbered
+from sumwise.cli.albums import Masks, album
+from sumwise.cli.pictures import (
+    as_pictures,
+    as_shades,
+    as_values,
+    grey_levels,
+    numbered,
+    takes_any_size,
+)
 from sumwise.data import Picture, image_files, load, read_picture
-from sumwise.photos.tiles import fitted_to
 from sumwise.plots import save_inpaintings
 from sumwise.presets import is_image
 from sumwise.storage import replacing
@@ -63,6 +70,8 @@ class _Photos(Job):
             pass
 
     def _damaged(self) -> Iterator[tuple[Picture, np.ndarray]]:
+        from sumwise.photos.tiles import fitted_to  # with SciPy, which whole images do without
+
         for name, read in islice(self.album.items(), self.limit):
             picture = read()
             with naming(name):
@@ -73,43 +82,59 @@ class _Photos(Job):
     def results(self, method: str, count: int, deviation: bool) -> Iterator[Result]:
         for picture, missing in self._damaged():
             samples = count if method == "sample" else None
-            values, spread = photos.inpaint(
+            values, spread = sw.photos.inpaint(
                 self.model, picture.pixels, missing, method, samples=samples
             )
             shades = list(values) if samples else [values]
             yield Result(picture, missing, shades, shades, spread)
 
 
+class _Block(NamedTuple):
+    names: list[str]
+    values: np.ndarray
+    known: np.ndarray  # broadcasts to the values
+    missing: np.ndarray  # [rows, H, W], with any NaN
+
+
 class _WholeImages(Job):
     def __init__(self, model: Circuit, source: str, masks: Masks, limit: int | None) -> None:
-        shape, data = model.structure.shape, load(source)
-        if not is_image(shape):
-            raise ValueError(f"the model's rows have shape {list(shape)} and are not images")
-        self.model, self.files = model, image_files(source)
-        self.names = list(data.names or numbered(len(data.values)))
-        self.is_array = data.names is None and grey_levels(model) is None
+        self.shape, self.data = model.structure.shape, load(source, streams=True)
+        if not is_image(self.shape):
+            raise ValueError(f"the model's rows have shape {list(self.shape)} and are not images")
+        self.model, self.masks, self.limit, self.files = model, masks, limit, image_files(source)
+        self.names = list(self.data.names or numbered(len(self.data.values)))
+        self.is_array = self.data.names is None and grey_levels(model) is None
+        for number, block in enumerate(self._blocks(ROWS_AT_ONCE)):
+            with naming(f"counting from {block.names[0]}") if number else nullcontext():
+                checked(model.engine, block.values, block.known)
+
+    def _blocks(self, size: int) -> Iterator[_Block]:
+        """At least one, so that data with no rows has its shape checked too."""
+        shape, wanted = self.shape, self.names[: self.limit]
         blank = Picture(np.zeros(shape[:2], np.uint8))
-        if masks.is_shared:
-            self.missing = np.broadcast_to(
-                masks.of("", blank), (len(self.names[:limit]), *shape[:2])
-            )
-        else:
-            each = [masks.of(name, self._read(name) or blank) for name in self.names[:limit]]
-            self.missing = np.array(each, bool) if each else np.empty((0, *shape[:2]), bool)
-        self.values = as_values(model, replace(data, values=data.values[:limit]), self.missing)
-        self.known = ~self.missing.reshape(self.missing.shape + (1,) * (len(shape) - 2))
-        if self.values.dtype.kind == "f":  # a NaN is a hole too
-            self.missing = self.missing | np.isnan(self.values).any(tuple(range(3, len(shape) + 1)))
-        checked(model.engine, self.values, self.known)
+        shared = self.masks.of("", blank) if self.masks.is_shared else None
+        for start in range(0, max(len(wanted), 1), size):
+            names = wanted[start : start + size]
+            missing = np.empty((len(names), *shape[:2]), bool)
+            for row, name in enumerate(names):
+                own = self.masks.of(name, self._read(name) or blank) if shared is None else shared
+                missing[row] = own
+            rows = replace(self.data, values=self.data.values[start : start + len(names)])
+            values = as_values(self.model, rows, missing)
+            known = ~missing.reshape(missing.shape + (1,) * (len(shape) - 2))
+            if values.dtype.kind == "f":
+                missing |= np.isnan(values).any(tuple(range(3, values.ndim)))
+            yield _Block(names, values, known, missing)
 
     def _read(self, name: str) -> Picture | None:
         return read_picture(self.files[name]) if self.files else None
 
     def results(self, method: str, count: int, deviation: bool) -> Iterator[Result]:
-        model, step = self.model, max(ROWS_AT_ONCE // count, 1)
-        for start in range(0, len(self.values), step):
-            rows = slice(start, start + step)
-            posterior = model.given(self.values[rows], self.known[rows])
+        model = self.model
+        for names, given, known, missing in self._blocks(max(ROWS_AT_ONCE // count, 1)):
+            if not names:
+                return
+            posterior = model.given(given, known)
             answer = (
                 posterior.sample([count])
                 if method == "sample"
@@ -119,16 +144,15 @@ class _WholeImages(Job):
             shades = as_shades(model, values.round() if grey_levels(model) else values)
             spread = np.zeros(len(values))
             if deviation:
-                variance = posterior.variance.view(*self.missing[rows].shape, -1).mean(3)
+                variance = posterior.variance.view(*missing.shape, -1).mean(3)
                 unit = 1 if self.is_array else np.ptp(as_shades(model, np.arange(2.0)))
                 spread = unit * variance.sqrt().cpu().numpy()
-            originals = as_pictures(model, np.nan_to_num(self.values[rows]))
-            for row, name in enumerate(self.names[start : start + len(values)]):
-                picture, missing = (
-                    self._read(name) or Picture(originals[row]),
-                    self.missing[start + row],
+            originals = as_pictures(model, np.nan_to_num(given))
+            for row, name in enumerate(names):
+                picture = self._read(name) or Picture(originals[row])
+                yield Result(
+                    picture, missing[row], list(shades[row]), list(values[row]), spread[row]
                 )
-                yield Result(picture, missing, list(shades[row]), list(values[row]), spread[row])
 
 
 def deviation_picture(deviation: np.ndarray) -> np.ndarray:

@@ -38,8 +38,7 @@ def score(
     import numpy as np
 
     from sumwise import metrics
-    from sumwise.cli.albums import takes_any_size
-    from sumwise.cli.pictures import as_values, black_and_white
+    from sumwise.cli.pictures import as_values, black_and_white, takes_any_size
     from sumwise.data import load
     from sumwise.loading import holds_a_table_model
 

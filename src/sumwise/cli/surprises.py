@@ -3,25 +3,28 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
-from sumwise import metrics, photos, presets
-from sumwise.checks import naming
+import sumwise as sw
+from sumwise import metrics, presets
+from sumwise.checks import check_minutes, naming
 from sumwise.circuit import Circuit
 from sumwise.circuit.inputs import checked
 from sumwise.cli import albums
 from sumwise.cli.options import say
-from sumwise.cli.pictures import as_pictures, as_values, shading
+from sumwise.cli.pictures import as_pictures, as_values, shading, takes_any_size
 from sumwise.data import Dataset, are_photographs, load
 from sumwise.data.folders import USUAL_PATCH
 from sumwise.leaves import Leaf
 
 USUAL_MINUTES = 1.0
-MAPS_AT_ONCE = 256
+ROWS_AT_ONCE, MAPS_AT_ONCE = 4096, 256
+MOST_STUDIED_BYTES = 2**30  # of data that stays on disk: more than a short fit gets through
 
 Map = tuple[int, np.ndarray, np.ndarray]  # a row, its pixels, and their surprise
 
@@ -39,8 +42,7 @@ class Judge(ABC):
         self.hands = np.zeros(len(self.names), int)
 
     def fit(self, minutes: float | None, seed: int, device: torch.device) -> None:
-        if minutes is not None and not 0 < minutes < math.inf:
-            raise ValueError(f"minutes must be above 0, not {minutes}")
+        check_minutes(minutes)
         self.hands = np.random.default_rng(seed).permutation(len(self.names)) % 2
         count = min(len(self.names), 2)
         choices = presets.Choices(
@@ -72,7 +74,7 @@ class Judge(ABC):
 
 
 def judge_for(source: str, model: Circuit | None, wants_maps: bool) -> Judge:
-    if albums.takes_any_size(model) if model else are_photographs(source):
+    if takes_any_size(model) if model else are_photographs(source):
         return _Photos(source, model, wants_maps)
     judge = _WholeRows(source, model)
     if wants_maps and not presets.is_image(judge.data.values.shape[1:]):
@@ -100,10 +102,10 @@ class _Photos(Judge):
     def _shapes(self) -> list[tuple[int, ...]]:
         return [read().pixels.shape for read in self.album.values()]
 
-    def _surprise(self, row: int) -> photos.Surprise:
+    def _surprise(self, row: int) -> "sw.photos.Surprise":
         pixels = self.album[self.names[row]]().pixels
         with naming(self.names[row]):
-            return photos.surprise(self.models[self.hands[row]], pixels)
+            return sw.photos.surprise(self.models[self.hands[row]], pixels)
 
     def scores(self) -> np.ndarray:
         scores, room = np.empty(len(self.names)), 2**28 * self.wants_maps
@@ -121,7 +123,7 @@ class _Photos(Judge):
 
 class _WholeRows(Judge):
     def __init__(self, source: str, model: Circuit | None) -> None:
-        self.data = load(source)
+        self.data = load(source, streams=True)
         self.names = list(self.data.names or map(str, range(len(self.data.values))))
         self.values = as_values(model, self.data) if model else self.data.values
         super().__init__(model)
@@ -130,22 +132,26 @@ class _WholeRows(Judge):
         leaf = presets.leaf_for(self.data)
         levels = int(leaf.bounds[1]) + 1 if leaf.discrete else None
         self.leaf = None if levels else leaf
+        if isinstance(self.values, np.memmap):
+            rows = rows[:: 1 + self.values.nbytes // MOST_STUDIED_BYTES]
         return Dataset(self.values[rows], levels)
 
     @torch.no_grad()
     def scores(self) -> np.ndarray:
         """Bits for each observed value."""
         scores = np.empty(len(self.names))
-        for hand, model in enumerate(self.models):
-            x = self.values[self.hands == hand]
-            counts = checked(model.engine, x)[1].sum(1).clamp(min=1)
-            scores[self.hands == hand] = (-model.log_prob(x) / counts).cpu() / math.log(2)
+        for model, rows in self._dealt(np.arange(len(scores)), ROWS_AT_ONCE):
+            with naming(f"among the rows from {self.names[rows[0]]}") if rows[0] else nullcontext():
+                counts = checked(model.engine, x := self.values[rows])[1].sum(1).clamp(min=1)
+            scores[rows] = (-model.log_prob(x) / counts).cpu() / math.log(2)
         return scores
 
     def maps(self, rows: np.ndarray) -> Iterator[Map]:
+        for model, some in self._dealt(rows, MAPS_AT_ONCE):
+            bits = metrics.pixel_surprise(model, x := self.values[some]).cpu().numpy()
+            yield from zip(some, as_pictures(model, np.nan_to_num(x)), bits, strict=True)
+
+    def _dealt(self, rows: np.ndarray, size: int) -> Iterator[tuple[Circuit, np.ndarray]]:
         for hand, model in enumerate(self.models):
             mine = rows[self.hands[rows] == hand]
-            for start in range(0, len(mine), MAPS_AT_ONCE):
-                x = self.values[some := mine[start : start + MAPS_AT_ONCE]]
-                bits = metrics.pixel_surprise(model, x).cpu().numpy()
-                yield from zip(some, as_pictures(model, np.nan_to_num(x)), bits, strict=True)
+            yield from ((model, mine[at : at + size]) for at in range(0, len(mine), size))

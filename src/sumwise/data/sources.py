@@ -51,5 +51,6 @@ def _read_path(path: Path, streams: bool) -> Dataset:
     if values.dtype == np.bool_:
         return Dataset(values.view(np.uint8), 2)
     if values.dtype == np.uint8:
-        return Dataset(values, 2 if values.max(initial=0) == 1 else 256)
+        is_binary = values[:100].max(initial=0) <= 1 and values.max(initial=0) == 1
+        return Dataset(values, 2 if is_binary else 256)
     return Dataset(values, None)
