@@ -120,3 +120,6 @@ def test_a_tilde_is_home_for_writing_too(run, tmp_path, monkeypatch):
     run("sample ~/model --output=~/drawn.npy")
     assert [file.name for file in tmp_path.iterdir()] == ["home"]
     assert sorted(file.name for file in (tmp_path / "home").iterdir()) == ["drawn.npy", "model"]
+    model.save("~draft")
+    run("sample ~draft -o ~drawn.npy")
+    assert len(sw.data.load("~drawn.npy").values) == 64

@@ -5,6 +5,7 @@ import reference
 import torch
 from reference import assert_close, small_model
 from torch import nn
+from torch.autograd import forward_ad
 
 import sumwise as sw
 from sumwise import heads
@@ -91,3 +92,9 @@ def test_a_network_trains_under_its_users_default_device():
         torch.set_default_device(None)
     assert seen == {"meta"}
     assert history.steps == 2
+
+
+def test_forward_mode_is_refused_and_not_zero():
+    model = sw.Circuit(sw.structures.chain(3), sw.leaves.Gaussian(), 4).requires_grad_(False)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        model.log_prob(forward_ad.make_dual(torch.zeros(1, 3), torch.ones(1, 3)))

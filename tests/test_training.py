@@ -325,6 +325,7 @@ def test_a_diverged_model_is_not_saved(tmp_path):
         sw.leaves.Poisson(),
         sw.leaves.Gamma(),
         sw.leaves.GumbelCDF(3),
+        sw.leaves.Mixture(sw.leaves.Direct("Laplace"), 2),
         sw.leaves.Mixture(sw.leaves.Gaussian(), 3),
         sw.leaves.Mixture(sw.leaves.Categorical(4), 2),
         sw.leaves.Mixture(sw.leaves.Mixture(sw.leaves.Poisson(), 2), 3),
@@ -338,3 +339,21 @@ def test_a_leafs_fast_formulas_are_its_distributions(leaf):
     torch.testing.assert_close(leaf.log_prob(parameters, x), logs)
     (expected,) = torch.autograd.grad(logs, parameters, flows)
     torch.testing.assert_close(leaf.slopes(parameters.detach(), x, flows), expected)
+    assert leaf.log_prob(parameters, x[:, :0]).shape == (4, 3, 0)
+
+
+def test_a_subclass_does_not_inherit_slopes_that_do_not_fit_it():
+    class Softer(sw.leaves.Gaussian):
+        def moments(self, parameters):
+            return parameters[..., 0], torch.nn.functional.softplus(parameters[..., 1])
+
+    parameters, x = torch.tensor([[[0.0, 3.0]]], requires_grad=True), torch.tensor([[4.0]])
+    (expected,) = torch.autograd.grad(Softer().log_prob(parameters, x).sum(), parameters)
+    torch.testing.assert_close(Softer().slopes(parameters, x, torch.ones(1, 1, 1)), expected)
+
+
+def test_a_leaf_suits_the_rows_that_a_survey_passes_over(monkeypatch):
+    rows = np.ones((9, 2), np.int8)
+    rows[1, 0] = 7
+    monkeypatch.setattr(sw.data.Dataset, "surveyed", rows[::2])
+    assert sw.presets.leaf_for(sw.data.Dataset(rows)) == sw.leaves.Categorical(8)

@@ -101,9 +101,7 @@ class Engine:
         if family.is_table and self.plan.floor:  # which the model's own float can hold
             logits = self.stacks[family.stack].detach()[places]
             return normalised(logits, self.plan.floor).to(self.wide)
-        leaf, parameters = dict(self.families)[family], self.leaf_parameters(family, places)
-        values = torch.arange(int(leaf.bounds[1]) + 1).to(parameters)
-        return leaf.log_prob(parameters, values.expand(len(parameters), -1)).exp_()
+        return of_each_value(dict(self.families)[family], self.leaf_parameters(family, places))
 
     def for_each_input(self, family: Family) -> Tensor:
         """A family's stack, with tied parameters repeated."""
@@ -165,6 +163,11 @@ class Engine:
     def input_flows(self, walk: Walk) -> dict[int, Tensor]:
         """By stack, [inputs, units, rows]: the posterior probability that each unit is in use."""
         return walk.downward(torch.ones_like(walk.log_values), {}, every_input=True)
+
+
+def of_each_value(leaf: Leaf, parameters: Tensor) -> Tensor:
+    values = torch.arange(int(leaf.bounds[1]) + 1).to(parameters)
+    return leaf.log_prob(parameters, values.expand(len(parameters), -1)).exp()
 
 
 def by_inputs(

@@ -10,27 +10,14 @@ from torch import Tensor
 from sumwise.circuit.engine import Engine, conditional, conditional_seeds
 from sumwise.distributions.base import Unable
 from sumwise.kernels.sinks import Gradient
-from sumwise.kernels.walk import Walk
 from sumwise.kernels.weights import zeros_like
 
 
 def log_probability(engine: Engine, values: Tensor, views: Tensor) -> Tensor:
     """[rows], wide: the log-probability of the first view, given the second if there is one."""
     engine = engine.tabulated()
-    if torch.is_grad_enabled() and any(t.requires_grad for t in (values, *engine.stacks)):
-        return _LogProbability.apply(engine, views, values, *engine.stacks)
-    return _walked(engine, values, views, keep=False)[0]
-
-
-def _walked(
-    engine: Engine, values: Tensor, views: Tensor, keep: bool
-) -> tuple[Tensor, Walk | None]:
-    """And the last chunk's walk."""
-    result, walk = torch.empty(len(values), dtype=engine.wide, device=engine.device), None
-    for rows in engine.chunks(len(values), len(views), keep):
-        walk = engine.upward(values[rows], views[:, rows], keep)
-        result[rows] = conditional(walk.log_values, rows)
-    return result, walk
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (values, *engine.stacks))
+    return _LogProbability.apply(engine, tracked, views, values, *engine.stacks)
 
 
 def first_derivatives_only(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,9 +48,14 @@ class _LogProbability(torch.autograd.Function):
     """Keeps at most one chunk's walk, and walks again for the rest, so memory stays bounded."""
 
     @staticmethod
-    def forward(ctx: Any, engine: Engine, views: Tensor, values: Tensor, *stacks: Tensor) -> Tensor:
-        keep = len(list(engine.chunks(len(values), len(views), True))) == 1
-        result, walk = _walked(engine, values, views, keep)
+    def forward(
+        ctx: Any, engine: Engine, tracked: bool, views: Tensor, values: Tensor, *stacks: Tensor
+    ) -> Tensor:
+        keep = tracked and len(list(engine.chunks(len(values), len(views), True))) == 1
+        result = torch.empty(len(values), dtype=engine.wide, device=engine.device)
+        for rows in engine.chunks(len(values), len(views), keep):
+            walk = engine.upward(values[rows], views[:, rows], keep)
+            result[rows] = conditional(walk.log_values, rows)
         ctx.engine, ctx.walk = engine, walk if keep else None
         ctx.save_for_backward(views, values, *stacks)
         return result
@@ -72,7 +64,7 @@ class _LogProbability(torch.autograd.Function):
     @first_derivatives_only
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         views, *inputs = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[2:]
+        wanted = ctx.needs_input_grad[3:]
         totals = [zeros_like(t) if want else None for t, want in zip(inputs, wanted, strict=True)]
         values, *stacks = (
             t.detach().requires_grad_(want) for t, want in zip(inputs, wanted, strict=True)
@@ -92,4 +84,4 @@ class _LogProbability(torch.autograd.Function):
         for total, tensor in zip(totals, (values, *stacks), strict=True):
             if total is not None and tensor.grad is not None:
                 total += tensor.grad
-        return None, None, *totals
+        return None, None, None, *totals

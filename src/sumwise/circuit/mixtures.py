@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from sumwise.circuit.engine import Engine
+from sumwise.circuit.engine import Engine, of_each_value
 from sumwise.kernels.plan import Family
 from sumwise.kernels.weights import RULED_OUT
 from sumwise.leaves import Leaf
@@ -40,9 +40,7 @@ class Mixtures:
 
     def table(self) -> Tensor:
         """[variables, rows, values]: the probability of each value from 0 up."""
-        values = torch.arange(int(self.leaf.bounds[1]) + 1, device=self.weights.device)
-        listed = values.to(self.weights.dtype).expand(len(self.parameters), -1)
-        return self.weights.mT @ self.leaf.log_prob(self.parameters, listed).exp()
+        return self.weights.mT @ of_each_value(self.leaf, self.parameters)
 
     def sample(self) -> Tensor:
         odds = self.weights.mT

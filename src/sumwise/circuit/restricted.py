@@ -23,7 +23,7 @@ from sumwise.kernels.walk import UNOBSERVED, UNUSED, Choice, Evidence, Walk
 from sumwise.kernels.weights import RULED_OUT, log_zero, refuse_nan, zeros
 from sumwise.leaves import Leaf, intervals
 
-WALKED = 2**24  # values of leaf units
+WALKED = 2**24  # elements
 
 
 class Restricted(Prescribed):
@@ -129,7 +129,10 @@ class Restricted(Prescribed):
         }
 
     def _chunks(self) -> Iterator[slice]:
-        size = max(1, WALKED // (len(self._plan.input_variable) * self._plan.units))
+        widest = max(int(leaf.bounds[1]) if is_listed(leaf) else 0 for leaf in self._engine.leaves)
+        compared = 0 if self._weights is None else self._plan.variables * widest // 8  # a byte each
+        each = len(self._plan.input_variable) * self._plan.units + widest + compared
+        size = max(1, WALKED // each)
         return (slice(at, min(at + size, len(self._low))) for at in range(0, len(self._low), size))
 
     @torch.no_grad()

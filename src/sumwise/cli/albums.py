@@ -20,6 +20,7 @@ from sumwise.data import (
     to_pixels,
 )
 from sumwise.presets import is_image
+from sumwise.storage import at_home
 
 MOST_PATCH_BYTES = 2**28
 PIXELS_PER_PATCH = 2  # more patches than this would mostly repeat each other
@@ -47,7 +48,7 @@ class Masks:
     """A named shape, one image for all pictures, or a folder with an image for each."""
 
     def __init__(self, source: str) -> None:
-        self.source, path = source, Path(source).expanduser()
+        self.source, path = source, at_home(source)
         is_name = source in (*MASK_SHAPES, "center", "transparent")
         is_folder = path.is_dir() and not is_name
         self.files = image_files(path) if is_folder else {}

@@ -46,7 +46,7 @@ def inpaint(
     from sumwise.cli import repairs
     from sumwise.cli.albums import Masks
     from sumwise.cli.pictures import png_names, write_array
-    from sumwise.data import write_image, write_picture
+    from sumwise.data import image_files, write_image, write_picture
 
     method = method or ("sample" if samples else "mean")
     if method not in ("mean", "mode", "sample"):
@@ -68,9 +68,11 @@ def inpaint(
         output,
     )
 
-    if Path(images).is_file() and Path(images).resolve().parent == output.resolve():
-        for path in filter(Path.exists, (path for paths in targets for path in paths)):
-            raise ValueError(f"{path} lies beside the input, and may be an original; change -o")
+    is_beside = any(
+        path.resolve().parent == output.resolve() for path in image_files(images).values()
+    )
+    if is_beside and (taken := [path for paths in targets for path in paths if path.exists()]):
+        raise ValueError(f"{taken[0]} lies beside the input, and may be an original; change -o")
     torch.manual_seed(seed)
     results, first = job.results(method, len(marks), uncertainty), []
     output.mkdir(parents=True, exist_ok=True)

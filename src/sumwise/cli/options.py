@@ -66,14 +66,14 @@ def paths_in(source: str) -> list[Path]:
 
 def check_outputs(files: list[Path], inputs: list[Path], folder: Path | None = None) -> None:
     """Refuses, before any work, outputs that are inputs, each other, or not writable."""
-    from sumwise.storage import check_writable
+    from sumwise.storage import at_home, check_writable
 
     def identity(path: Path) -> object:
         """Some disks ignore case, so different names may be one file."""
         status = path.stat() if path.exists() else None
         return (status.st_dev, status.st_ino) if status and status.st_ino else path.resolve()
 
-    sources, taken = {identity(path.expanduser()) for path in inputs}, set()
+    sources, taken = {identity(at_home(path)) for path in inputs}, set()
     for output in [*([folder] if folder else []), *files]:
         if (target := identity(output)) in sources:
             raise ValueError(f"{output} is one of the inputs; choose another place for the output")

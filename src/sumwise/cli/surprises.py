@@ -125,16 +125,21 @@ class _WholeRows(Judge):
     def __init__(self, source: str, model: Circuit | None) -> None:
         self.data = load(source, streams=True)
         self.names = list(self.data.names or map(str, range(len(self.data.values))))
-        self.values = as_values(model, self.data) if model else self.data.values
+        self.given = model
+        self._values(np.arange(0))  # which checks their shape
         super().__init__(model)
+
+    def _values(self, rows: np.ndarray) -> np.ndarray:
+        some = replace(self.data, values=self.data.values[rows])
+        return as_values(self.given, some) if self.given else some.values
 
     def _training_data(self, rows: np.ndarray, seed: int) -> Dataset:
         leaf = presets.leaf_for(self.data)
         levels = int(leaf.bounds[1]) + 1 if leaf.discrete else None
         self.leaf = None if levels else leaf
-        if isinstance(self.values, np.memmap):
-            rows = rows[:: 1 + self.values.nbytes // MOST_STUDIED_BYTES]
-        return Dataset(self.values[rows], levels)
+        if isinstance(self.data.values, np.memmap):
+            rows = rows[:: 1 + self.data.values.nbytes // MOST_STUDIED_BYTES]
+        return Dataset(self._values(rows), levels)
 
     @torch.no_grad()
     def scores(self) -> np.ndarray:
@@ -142,13 +147,13 @@ class _WholeRows(Judge):
         scores = np.empty(len(self.names))
         for model, rows in self._dealt(np.arange(len(scores)), ROWS_AT_ONCE):
             with naming(f"among the rows from {self.names[rows[0]]}") if rows[0] else nullcontext():
-                counts = checked(model.engine, x := self.values[rows])[1].sum(1).clamp(min=1)
+                counts = checked(model.engine, x := self._values(rows))[1].sum(1).clamp(min=1)
             scores[rows] = (-model.log_prob(x) / counts).cpu() / math.log(2)
         return scores
 
     def maps(self, rows: np.ndarray) -> Iterator[Map]:
         for model, some in self._dealt(rows, MAPS_AT_ONCE):
-            bits = metrics.pixel_surprise(model, x := self.values[some]).cpu().numpy()
+            bits = metrics.pixel_surprise(model, x := self._values(some)).cpu().numpy()
             yield from zip(some, as_pictures(model, np.nan_to_num(x)), bits, strict=True)
 
     def _dealt(self, rows: np.ndarray, size: int) -> Iterator[tuple[Circuit, np.ndarray]]:

@@ -84,7 +84,8 @@ def _colour_bits(image: "ImageFile", content: bytes) -> int:
     if image.mode not in ("RGB", "RGBA", "LA"):
         return 8
     if image.format == "JPEG2000":  # in the SIZ segment, which starts the codestream
-        return 1 + content[content.index(b"\xff\x4f\xff\x51") + 42] % 128
+        is_signed, bits = divmod(content[content.index(b"\xff\x4f\xff\x51") + 42], 128)
+        return 8 if is_signed else bits + 1
     if image.format == "PNG":
         return 16 if ";16" in str(image.tile[0][3]) else 8
     return _tag(image, BITS, 8) if image.format == "TIFF" else 8

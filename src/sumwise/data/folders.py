@@ -12,13 +12,14 @@ from sumwise.data.decoding import size_of
 from sumwise.data.images import IMAGE_SUFFIXES, read_picture
 from sumwise.data.named import is_named
 from sumwise.data.room import room_for
+from sumwise.storage import at_home
 
 USUAL_PATCH, LARGEST_WHOLE = 16, 64  # sides
 
 
 def image_files(source: str | Path) -> dict[str, Path]:
     """By name, an image file or those under a folder, in natural order. Other data has none."""
-    path = Path(source).expanduser()
+    path = at_home(source)
     if source == "" or is_named(source):
         return {}
     if not path.is_dir():

@@ -7,6 +7,7 @@ import numpy as np
 
 from sumwise.data.decoding import decode
 from sumwise.data.picture import Picture
+from sumwise.storage import at_home, replacing
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos are an error, not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -18,7 +19,7 @@ _PNG_HEADER_BYTES = 33
 
 def read_picture(path: str | Path) -> Picture:
     """An image file with 8 or 16 bits in each channel."""
-    picture = decode(Path(path).expanduser())
+    picture = decode(at_home(path))
     if picture.colour.dtype not in (np.uint8, np.uint16):
         raise ValueError(
             f"{path} has {picture.colour.dtype} pixels, whose range is unknown; "
@@ -31,8 +32,6 @@ def write_picture(path: str | Path, picture: Picture) -> None:
     """Writes a PNG that keeps the picture's depth, alpha and ICC profile."""
     import imagecodecs
     from PIL.PngImagePlugin import putchunk
-
-    from sumwise.storage import replacing
 
     if Path(path).suffix.lower() != ".png":
         raise ValueError(f"a picture is written as a .png file, not as {path}")
@@ -49,8 +48,6 @@ def write_picture(path: str | Path, picture: Picture) -> None:
 def write_image(path: str | Path, pixels: np.ndarray) -> None:
     """Writes uint8 [H, W] or [H, W, 3] in the format that the suffix names."""
     from PIL import Image
-
-    from sumwise.storage import replacing
 
     path, pixels = Path(path), np.asarray(pixels)
     if pixels.dtype != np.uint8:

@@ -6,6 +6,7 @@ import numpy as np
 
 from sumwise.checks import whole_numbers
 from sumwise.data.decoding import decode
+from sumwise.storage import at_home
 
 MASK_SHAPES = ("left", "right", "top", "bottom", "centre")
 
@@ -29,7 +30,7 @@ def read_mask(source: str | Path, shape: tuple[int, int]) -> np.ndarray:
     if source in (*MASK_SHAPES, "center"):
         return _named_mask(str(source), height, width)
 
-    path = Path(source).expanduser()
+    path = at_home(source)
     if not path.is_file():
         raise ValueError(f"the mask {path} is neither a file nor one of {', '.join(MASK_SHAPES)}")
     mask = decode(path)

@@ -7,6 +7,7 @@ import numpy as np
 
 from sumwise.data.dataset import Dataset
 from sumwise.data.idx import read_idx
+from sumwise.storage import at_home
 
 NAMES = ("digits", "mnist", "fashion-mnist")
 SPLITS = ("train", "valid", "test")
@@ -77,7 +78,7 @@ def _shuffled_digits() -> np.ndarray:
 
 def _find(name: str, part: str) -> Path | None:
     own_folder = os.environ.get("SUMWISE_DATA")
-    folders = [Path(own_folder).expanduser(), _DEBIAN_FOLDER] if own_folder else [_DEBIAN_FOLDER]
+    folders = [at_home(own_folder), _DEBIAN_FOLDER] if own_folder else [_DEBIAN_FOLDER]
     candidates = (
         folder / name / f"{part}-images{ending}"
         for folder in folders

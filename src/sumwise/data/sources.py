@@ -11,6 +11,7 @@ from sumwise.data.images import IMAGE_SUFFIXES, read_picture
 from sumwise.data.named import NAMES, is_named, read_named
 from sumwise.data.npy import read_npy
 from sumwise.data.tables_by_name import is_table
+from sumwise.storage import at_home
 
 
 def load(source: str | Path, streams: bool = False) -> Dataset:
@@ -30,7 +31,7 @@ def load(source: str | Path, streams: bool = False) -> Dataset:
     try:
         if is_named(source):
             return read_named(str(source))
-        return _read_path(Path(source).expanduser(), streams)
+        return _read_path(at_home(source), streams)
     except OSError as error:
         cause = error.strerror or error
         raise ValueError(f"cannot read {error.filename or source}: {cause}") from error

@@ -38,7 +38,8 @@ def guarded(family: Any) -> Any:
         def log_prob(self, value: Any) -> Tensor:
             value = tensor_like(value, self._like).to(self._like.dtype)
             if not value.numel():  # torch cannot score no rows
-                return value.new_empty(value.shape[: value.ndim - len(self.event_shape)])
+                rows = value.shape[: value.ndim - len(self.event_shape)]
+                return value.new_empty(torch.broadcast_shapes(rows, self.batch_shape))
             if self._validate_args:
                 self._validate_sample(value)
             wide = widest_float(value.device)

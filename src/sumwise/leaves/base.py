@@ -25,6 +25,8 @@ class Leaf(ABC):
 
     def __init_subclass__(cls) -> None:
         Leaf.families[cls.family_name()] = cls
+        if not cls.__module__.startswith("sumwise.") and "slopes" not in vars(cls):
+            cls.slopes = Leaf.slopes  # type: ignore[method-assign]  # its base's may not fit it
 
     @classmethod
     def family_name(cls) -> str:

@@ -9,6 +9,7 @@ from torch.distributions import Distribution
 from sumwise.checks import whole_number
 from sumwise.distributions import monotone, stable
 from sumwise.distributions.inversion import Function
+from sumwise.kernels.weights import refuse_nan
 from sumwise.leaves.base import Leaf
 from sumwise.leaves.direct import Direct
 from sumwise.leaves.mixture import Mixture
@@ -69,6 +70,7 @@ class GumbelCDF(_OfComponents):
         return monotone.GumbelMix(parameters)
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
+        refuse_nan(parameters)
         logits, locations, scales = parameters.chunk(3, -1)
         pairs = torch.stack([locations, scales], -1).flatten(-2)
         return Mixture(Direct("Gumbel"), self.components).log_prob(

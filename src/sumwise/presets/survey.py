@@ -19,11 +19,23 @@ def leaf_for(data: Dataset) -> leaves.Leaf:
     values = np.ma.masked_invalid(data.surveyed)
     if not values.count():
         raise ValueError("the data has no rows, or no observed values")
-    if values.min() >= 0 and (top := values.max()) <= 255 and (values % 1 == 0).all():
+    if (top := _greatest_level(data.values)) is not None:
         is_grey = is_image(values.shape[1:]) and top > 1
-        return leaves.Categorical(256 if is_grey else max(2, int(top) + 1))
+        return leaves.Categorical(256 if is_grey else max(2, top + 1))
     spreads = np.ma.masked_equal(values.std(0), 0).compressed()
     return leaves.Gaussian(0.01 * np.quantile(spreads, 0.1) if len(spreads) else 1e-3)
+
+
+def _greatest_level(rows: np.ndarray) -> int | None:
+    """If every value is a whole number from 0 to 255: one that is not would be refused later."""
+    top, step = 0, 1 + SURVEYED_VALUES // rows[0].size
+    for start in range(0, len(rows), step):
+        block = np.asarray(rows[start : start + step])
+        block = block[np.isfinite(block)]
+        if ((block < 0) | (block > 255) | (block % 1 != 0)).any():
+            return None
+        top = max(top, int(block.max(initial=0)))
+    return top
 
 
 def is_smoother_downwards(images: np.ndarray) -> bool:

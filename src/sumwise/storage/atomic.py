@@ -7,9 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
+def at_home(path: str | Path) -> Path:
+    """With a leading ~ expanded. `Path.expanduser` would fail on a name such as ~draft."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def check_writable(path: str | Path) -> None:
     """Refuses, before any long work, a file name that could not be written afterwards."""
-    target = Path(path).expanduser().resolve()
+    target = at_home(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it exists and is not an ordinary file")
     folder = next(parent for parent in target.parents if parent.exists())
@@ -28,7 +33,7 @@ def check_writable(path: str | Path) -> None:
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yields a temporary name with the same suffix, and renames it to `path` on success."""
     check_writable(path)
-    target = Path(path).expanduser().resolve()
+    target = at_home(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".partial-{secrets.token_hex(6)}{target.suffix}")
     try:

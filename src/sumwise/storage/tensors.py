@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sumwise.checks import fits_in_memory
-from sumwise.storage.atomic import replacing
+from sumwise.storage.atomic import at_home, replacing
 
 
 def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
@@ -55,7 +55,7 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
 
     The tensors are mapped from the file: copy what must outlive it.
     """
-    if not (path := Path(path).expanduser()).is_file():
+    if not (path := at_home(path)).is_file():
         raise ValueError(f"there is no {kind} file at {path}")
     path.open("rb").close()  # safetensors reports a lack of permission as a missing file
     try:
@@ -80,7 +80,7 @@ def read(path: str | Path, kind: str, version: int) -> tuple[dict[str, Tensor], 
 def kind_of(path: str | Path) -> str | None:
     """None for what `read` would refuse at once."""
     try:
-        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+        with safetensors.safe_open(at_home(path), "pt") as file:
             return (file.metadata() or {}).get("format", "").removeprefix("sumwise ")
     except (OSError, safetensors.SafetensorError):
         return None

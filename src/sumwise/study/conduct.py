@@ -12,7 +12,7 @@ import torch
 
 from sumwise.checks import naming
 from sumwise.metrics.patch_score import checked_sizes
-from sumwise.storage import check_writable, replacing
+from sumwise.storage import at_home, check_writable, replacing
 from sumwise.study.measures import Examiner
 from sumwise.study.report import write_report
 from sumwise.study.runs import Arm, Run, arm_for
@@ -31,7 +31,7 @@ def conduct(
     progress: bool = True,
 ) -> Path:
     """Returns the report's path. In a process group, every process calls this with one folder."""
-    study, folder = checked_study(study or read_study()), Path(folder).expanduser()
+    study, folder = checked_study(study or read_study()), at_home(folder)
     device = torch.device(device)
     team, report = Team.joined(device), folder / "report.html"
     check_writable(report)

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 
+from sumwise.storage import at_home
+
 FILES = Path(__file__).with_name("files")
 METRICS = ("test_bpd", "overfitting", "nccll", "inpainting_error", "sample_fid", "inpainting_fid")
 IMAGES = ("all", "sparse", "dense")
@@ -88,7 +90,7 @@ def shipped() -> list[str]:
 
 def read_study(source: str | Path = "thesis") -> Study:
     """A study that ships, by name, or a TOML file. What it leaves out is the thesis's."""
-    path = FILES / f"{source}.toml" if source in shipped() else Path(source).expanduser()
+    path = FILES / f"{source}.toml" if source in shipped() else at_home(source)
     if not path.is_file():
         raise ValueError(f"the study {source} is neither a file nor one of {', '.join(shipped())}")
     try:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from sumwise.storage import check_writable, tensors
+from sumwise.storage import at_home, check_writable, tensors
 from sumwise.training.history import History
 from sumwise.training.task import Task
 
@@ -47,7 +47,7 @@ class Checkpoints:
     def __init__(
         self, path: str | Path, task: Task, settings: dict[str, Any], limits: Limits
     ) -> None:
-        self.path, self.task, self.limits = Path(path).expanduser(), task, limits
+        self.path, self.task, self.limits = at_home(path), task, limits
         self.fingerprint = tensors.checksum({}, json.dumps(settings))
         self.settings = settings | {"length": repr(limits) if limits.set_the_rate else None}
         self.state_path = checkpoint_path(path)
@@ -122,4 +122,4 @@ class Checkpoints:
 
 
 def checkpoint_path(path: str | Path) -> Path:
-    return Path(f"{path}.checkpoint").expanduser()
+    return at_home(f"{path}.checkpoint")

@@ -13,7 +13,7 @@ from sumwise.data.tables.delimited import read_delimited, written
 from sumwise.data.tables.table import Fills, Reading, Table, distinct_names
 from sumwise.data.tables.workbooks import read_workbook, write_workbook
 from sumwise.data.tables_by_name import DELIMITED, PARQUET, WORKBOOKS, suffix_of
-from sumwise.storage import replacing
+from sumwise.storage import at_home, replacing
 from sumwise.storage.tables import as_text
 
 
@@ -28,7 +28,7 @@ def read_table(source: Any, **options: Any) -> Table:
     reading = Reading(**options)
     if not isinstance(source, str | Path):
         return _wrapped(source, reading)
-    path = Path(source).expanduser()
+    path = at_home(source)
     try:
         if (suffix := suffix_of(path)) in PARQUET:
             return _wrapped(_read_parquet(path), reading)
