@@ -5,7 +5,7 @@ import struct
 import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageOps
 
 from sumwise import data
 
@@ -72,10 +72,9 @@ def test_a_mistyped_tag_does_not_stop_a_turn(tmp_path):
 
 
 def test_a_thumbnail_is_not_a_second_frame(tmp_path):
-    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "scan.tif", new=True) as file:
-        Image.fromarray(COLOUR).save(file, "tiff")
-        file.newFrame()
-        Image.fromarray(COLOUR[:1, :1]).save(file, "tiff", tiffinfo={254: 1})
+    thumbnail = Image.fromarray(COLOUR[:1, :1])
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    Image.fromarray(COLOUR).save(tmp_path / "scan.tif", save_all=True, append_images=[thumbnail])
     assert np.array_equal(data.read_picture(tmp_path / "scan.tif").pixels, COLOUR)
 
 

@@ -16,6 +16,7 @@ from sumwise.circuit.inputs import checked
 from sumwise.circuit.likelihood import log_probability
 from sumwise.circuit.posterior import Posterior, value_dtype
 from sumwise.circuit.restricted import Restricted, restricted
+from sumwise.kernels.eager import eager
 from sumwise.kernels.plan import Plan
 from sumwise.kernels.walk import Choice
 from sumwise.kernels.weights import FLOOR, zeros_like
@@ -110,6 +111,7 @@ class Circuit(nn.Module):
         return torch.Size(self.structure.shape)
 
     @property
+    @eager  # older compilers fail on a ParameterList
     def engine(self) -> Engine:
         """The inner workings, for the trainer and the objectives."""
         sums = self.sums if isinstance(self.sums, nn.ParameterList) else [self.sums]
