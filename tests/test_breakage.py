@@ -6,6 +6,7 @@ import multiprocessing
 import random
 import struct
 import time
+import weakref
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -269,6 +270,16 @@ def test_threads_that_share_a_model_get_the_serial_answers():
         together = list(pool.map(lambda question: question(), questions * 3))
     for found, wanted in zip(together, serial * 3, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
+
+
+def test_a_walk_owns_the_tables_that_another_thread_may_replace():
+    from sumwise.kernels.cpu.walk import _TABLES
+
+    model = sw.Circuit(sw.structures.chain(3), sw.leaves.Bernoulli(), 2)
+    engine, x = model.engine, model.sample(2)
+    walk = engine.upward(x, x[None] >= 0, keep=True)
+    order = weakref.ref(_TABLES.pop(engine.plan)["order"])
+    assert order() is walk.job.order
 
 
 def test_a_released_table_model_opens_with_its_answers():

@@ -94,10 +94,10 @@ def as_codes(builder: Any, pointer: Any) -> Any:
 
 def pack(records: Sequence[Any]) -> np.ndarray:
     """The records as words. They must outlive the result, which only holds addresses."""
-    return np.array([word(value) for record in records for value in vars(record).values()], "i8")
+    return np.array([_word(value) for record in records for value in vars(record).values()], "i8")
 
 
-def word(value: Any) -> int:
+def _word(value: Any) -> int:
     if type(value) is int:
         return value
     if isinstance(value, Tensor):

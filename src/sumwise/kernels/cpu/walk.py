@@ -13,7 +13,7 @@ from sumwise.kernels.cpu import job as layout
 from sumwise.kernels.cpu.choosing import ChoosingJob
 from sumwise.kernels.cpu.job import Job, Stack, line_length, padded
 from sumwise.kernels.cpu.launch import available_threads, compiled, run
-from sumwise.kernels.cpu.records import pack, word
+from sumwise.kernels.cpu.records import pack
 from sumwise.kernels.cpu.stacks import SINKS, attach, described, publish_updates
 from sumwise.kernels.cpu.workspace import CPU, WORKSPACE
 from sumwise.kernels.eager import eager
@@ -24,7 +24,7 @@ from sumwise.kernels.weights import RULED_OUT, refuse_nan, zeros
 
 WIDEST_TILE = 48
 
-_TABLES: "weakref.WeakKeyDictionary[Plan, tuple[dict[str, int], Any]]" = weakref.WeakKeyDictionary()
+_TABLES: "weakref.WeakKeyDictionary[Plan, dict[str, Any]]" = weakref.WeakKeyDictionary()
 
 
 class CpuWalk(Walk):
@@ -228,11 +228,11 @@ def _choose(
 
 
 def _index_tables(plan: Plan) -> dict[str, Any]:
-    """The fields of a job that depend on the plan alone, ready packed."""
+    """The fields of a job that depend on the plan alone."""
     if plan not in _TABLES:
         sides = np.argsort(plan.parts.ravel(), kind="stable")
         parents = plan.owner[sides // 2]
-        tables = {
+        _TABLES[plan] = {
             name: getattr(plan, name) for name in Job.__annotations__ if hasattr(plan, name)
         } | {
             "levels": int(plan.depth[-1]) + 1,
@@ -242,5 +242,4 @@ def _index_tables(plan: Plan) -> dict[str, Any]:
             "use_parent": parents,
             "use_slot": 1 + sides - 2 * plan.first_partition[parents],
         }
-        _TABLES[plan] = {name: word(table) for name, table in tables.items()}, tables
-    return _TABLES[plan][0]
+    return _TABLES[plan]
