@@ -16,7 +16,9 @@ def circuit_head():
 
 
 @pytest.mark.parametrize("kind", ["circuit", "head", "crf"])
-def test_a_compiled_model_gives_the_eager_answers_on_every_call(kind):
+def test_a_compiled_model_gives_the_eager_answers_on_every_call(monkeypatch, kind):
+    # Compiling turns off the checks of every distribution, which later tests need.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     h = torch.randn(5, 3, 4)
     if kind == "circuit":
         model = sw.Circuit(sw.structures.chain(3), sw.leaves.Gaussian(), 4)
